@@ -1,0 +1,63 @@
+//! The command line: one file a command.
+
+mod doctor;
+mod manual;
+mod record;
+mod report;
+mod run;
+mod symbolize;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A system-wide eBPF sampling profiler
+#[derive(Parser)]
+#[command(name = "profilerd", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Profile continuously, and serve stacks and metrics over HTTP
+    Run(run::Args),
+    /// Record one profile of a command, some processes or the whole machine
+    Record(record::Args),
+    /// Merge, compare, filter and convert profiles
+    Report(report::Args),
+    /// Name addresses of a process, an ELF file or the kernel
+    Symbolize(symbolize::Args),
+    /// Check that this machine can be profiled, and say how to mend what is wrong
+    Doctor(doctor::Args),
+    /// Write the man page and shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
+}
+
+/// A mistake in how the command was called, which exits with 2 where other failures exit with 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct UsageError(String);
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(args),
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Symbolize(args) => symbolize::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Manual(args) => manual::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        // As in `profilerd report … | head`: the reader has what it wanted.
+        let cause = error.root_cause().downcast_ref::<std::io::Error>();
+        if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("profilerd: {error:#}");
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+    })
+}

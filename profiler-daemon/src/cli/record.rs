@@ -1,0 +1,8 @@
+//! `profilerd record`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("this command is not built yet")
+}

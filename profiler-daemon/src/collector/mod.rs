@@ -1,0 +1,5 @@
+//! The round loop: events in, profiles out.
+
+mod options;
+
+pub use options::*;

@@ -1,0 +1,42 @@
+//! The code of `profilerd`. This crate is internal: it has no public API, and any release may change any of it.
+//!
+//! The modules are listed from the top floor down, and each imports only from those below it.
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod cli;
+
+mod config;
+
+mod http;
+
+mod export;
+mod history;
+
+mod collector;
+
+mod debuginfod;
+
+mod binary;
+
+mod live;
+
+mod profile;
+
+#[doc(hidden)]
+pub use cli::main;
+
+/// What benchmarks and fuzz targets reach. None of it is stable.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub mod binary {
+        pub use crate::binary::*;
+    }
+    pub mod history {
+        pub use crate::history::*;
+    }
+    pub mod profile {
+        pub use crate::profile::*;
+    }
+}

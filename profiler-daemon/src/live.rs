@@ -1,0 +1,39 @@
+//! What the consumers of profiles may ask of the running collector. They know nothing else of it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+
+use crate::profile::Profile;
+
+/// Which of a round's profiles is meant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum ProfileType {
+    /// The profile of the sampling event, which is CPU time unless `--event` names another.
+    #[default]
+    Cpu,
+    OffCpu,
+}
+
+/// The profiles of one finished round.
+#[derive(Clone, Debug)]
+pub struct Round {
+    pub cpu: Arc<Profile>,
+    /// Present while off-CPU profiling is on.
+    pub off_cpu: Option<Arc<Profile>>,
+}
+
+/// The running collector. A receiver fails when the collector stops first.
+pub trait Live: Send + Sync {
+    /// `Err` with the reason until sampling runs.
+    fn ready(&self) -> Result<(), String>;
+
+    /// `Err` with the reason while rounds are stalled.
+    fn healthy(&self) -> Result<(), String>;
+
+    /// The profiles of the next `duration`, gathered beside the round's. Dropping the receiver cancels it.
+    fn capture(&self, duration: Duration) -> oneshot::Receiver<Round>;
+
+    /// The body of `/debug/cache`.
+    fn debug_cache(&self) -> oneshot::Receiver<serde_json::Value>;
+}

@@ -1,0 +1,5 @@
+//! The `profilerd` command.
+
+fn main() -> std::process::ExitCode {
+    profiler_daemon::main()
+}

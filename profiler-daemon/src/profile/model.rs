@@ -1,0 +1,141 @@
+//! The profile: what was sampled, in no particular file format.
+//!
+//! Frames are a binary and an ELF address. Their names are a separate field that a later step may fill or replace,
+//! because debug files and perf maps arrive late. Nothing here holds a run-time address.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+/// Shared, valid UTF-8 text. Empty means unknown.
+pub type Text = Arc<str>;
+
+/// An index into [`Profile::mappings`].
+pub type MappingId = u32;
+/// An index into [`Profile::frames`].
+pub type FrameId = u32;
+/// An index into [`Profile::stacks`].
+pub type StackId = u32;
+/// An index into [`Profile::label_sets`].
+pub type LabelSetId = u32;
+
+/// Label names and values, sorted by name, each name once.
+pub type Labels = Vec<(Text, Text)>;
+
+/// One value for each of [`Profile::value_types`].
+pub type Values = SmallVec<[i64; 2]>;
+
+/// The frame that stands for the missing root of a stack that was cut.
+pub const TRUNCATED: &str = "[truncated]";
+
+/// Weighted, labelled stacks over a span of time.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// What each column of a sample's values measures:
+    /// - CPU: `samples/count`, `cpu/nanoseconds`
+    /// - off-CPU: `samples/count`, `off_cpu/nanoseconds`
+    /// - another event: `samples/count`, and the event (`page_faults/count`, `cycles/count`, …)
+    pub value_types: Vec<ValueType>,
+    /// The column that a reader wants unless it asks for another.
+    pub default_value: usize,
+    /// How much of what lies between two samples.
+    pub period: Option<(ValueType, i64)>,
+    /// Since the Unix epoch; 0 when unknown.
+    pub start_nanos: i64,
+    pub duration_nanos: i64,
+    /// The main binary comes first when the profile is of one program.
+    pub mappings: Vec<Mapping>,
+    pub frames: Vec<Frame>,
+    /// Leaf first. A stack that was cut ends in a [`FrameKind::Marker`] named [`TRUNCATED`].
+    pub stacks: Vec<Box<[FrameId]>>,
+    pub label_sets: Vec<Labels>,
+    pub samples: Vec<Sample>,
+    /// Remarks for the reader, such as "rare stacks were shortened".
+    pub comments: Vec<String>,
+}
+
+/// A quantity and its unit, in pprof's words.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ValueType {
+    pub name: Text,
+    pub unit: Text,
+}
+
+impl ValueType {
+    pub fn new(name: &str, unit: &str) -> Self {
+        Self { name: name.into(), unit: unit.into() }
+    }
+}
+
+/// A binary's code, in the file's own ELF addresses. The kernel's are offsets from its text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mapping {
+    /// As the process saw it, or `[vdso]`, `[kernel]`.
+    pub path: Text,
+    /// Lower-case hexadecimal.
+    pub build_id: Text,
+    pub start: u64,
+    /// Exclusive.
+    pub limit: u64,
+    /// Where `start` lies in the file.
+    pub file_offset: u64,
+}
+
+/// One physical frame of a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub mapping: Option<MappingId>,
+    /// In the addresses of `mapping`, and 0 without one. A return address is stored minus one.
+    pub address: u64,
+    /// Where unwind data says that the enclosing function starts, so that the samples of an unnamed function merge.
+    pub function_start: Option<u64>,
+    /// Innermost first: all but the last were inlined. Empty when the frame has no name.
+    pub lines: Vec<Line>,
+}
+
+/// What sort of code a frame is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    #[default]
+    Native,
+    Kernel,
+    Jit,
+    /// A function of an interpreter, written `name (file)` in text formats.
+    Interpreted,
+    /// Not code but a remark in brackets, such as [`TRUNCATED`].
+    Marker,
+}
+
+/// A function and a place in its source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Line {
+    /// Demangled.
+    pub function: Text,
+    /// As the linker knows it.
+    pub system_name: Text,
+    pub file: Text,
+    /// 0 when unknown.
+    pub line: u32,
+}
+
+impl Line {
+    /// A function of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        let function = Text::from(name);
+        Self { system_name: function.clone(), function, ..Self::default() }
+    }
+}
+
+/// Everything that was seen with one stack and one set of labels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub stack: StackId,
+    pub labels: LabelSetId,
+    pub values: Values,
+}
+
+/// The value of the label `name`.
+pub fn label<'a>(labels: &'a Labels, name: &str) -> Option<&'a Text> {
+    labels.iter().find(|(key, _)| &**key == name).map(|(_, value)| value)
+}
