@@ -1,1 +1,70 @@
-//! What the end-to-end tests share.
+//! What the end-to-end tests share. Everything here panics with the reason when it fails, as a test should.
+//!
+//! The tests profile only what they start: a command, or the processes of a PID namespace of their own.
+
+mod child;
+mod daemon;
+mod folded;
+mod http;
+mod metrics;
+mod namespace;
+mod record;
+mod scratch;
+mod wait;
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use child::Child;
+pub use daemon::{Daemon, DaemonBuilder};
+pub use folded::{Chain, Folded};
+pub use http::{Reply, free_port, get, try_get};
+pub use metrics::Metrics;
+pub use namespace::Namespace;
+pub use record::{RATE_HZ, Recording};
+pub use rustix::process::Signal;
+pub use scratch::{Outcome, Scratch};
+pub use wait::{wait_for, wait_until};
+
+/// The root of the repository.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests crate is inside the repository")
+}
+
+/// The `profilerd` under test: `TEST_PROFILERD`, or the one that cargo built beside this test.
+pub fn profilerd_path() -> PathBuf {
+    let path = env::var_os("TEST_PROFILERD").map_or_else(
+        || {
+            let test = env::current_exe().expect("the test knows its own path");
+            test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").join("profilerd")
+        },
+        PathBuf::from,
+    );
+    path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}; run `cargo build --workspace`", path.display()))
+}
+
+/// Where `cargo xtask test` installed the conda-forge environment `name`; its programs are in `bin`.
+pub fn conda_environment(name: &str) -> PathBuf {
+    let path = repository().join("target/tools").join(name);
+    assert!(path.is_dir(), "{} is missing; run `cargo xtask tools --full`", path.display());
+    path
+}
+
+/// A command that inherits no setting of profilerd's, no debuginfod server and no service manager.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PROFILERD_")) {
+        command.env_remove(name);
+    }
+    for name in ["DEBUGINFOD_URLS", "NOTIFY_SOCKET", "JOURNAL_STREAM", "STATE_DIRECTORY", "CACHE_DIRECTORY"] {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A [`command`] for the `profilerd` under test.
+pub fn profilerd() -> Command {
+    command(profilerd_path())
+}

@@ -1,0 +1,79 @@
+//! A child process that does not outlive its test.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use crate::wait_for;
+
+/// A process in a group of its own. Dropping it kills the group.
+pub struct Child {
+    /// For its pipes.
+    pub process: process::Child,
+}
+
+impl Child {
+    #[track_caller]
+    pub fn spawn(command: &mut Command) -> Self {
+        let process = command.process_group(0).spawn();
+        Self { process: process.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")) }
+    }
+
+    /// The PID as the test sees it.
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// The PID in the process's own namespace, which is what a daemon in that namespace reports.
+    pub fn inner_pid(&self) -> u32 {
+        let status = self.proc_file("status");
+        let pids = status.lines().find(|line| line.starts_with("NSpid:")).expect("status has NSpid");
+        pids.split_whitespace().last().and_then(|pid| pid.parse().ok()).expect("NSpid ends in a number")
+    }
+
+    /// The text of `/proc/PID/name`.
+    pub fn proc_file(&self, name: &str) -> String {
+        let path = format!("/proc/{}/{name}", self.pid());
+        String::from_utf8_lossy(&fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).into_owned()
+    }
+
+    /// The user and system time that the kernel has charged to the process and the children that it waited for.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = self.proc_file("stat");
+        let (_, fields) = stat.rsplit_once(')').expect("stat has the name in brackets");
+        let ticks: u64 = fields.split_whitespace().skip(11).take(4).map(|field| field.parse::<u64>().unwrap()).sum();
+        ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).expect("the child takes signals");
+    }
+
+    /// Signals the whole group, as a terminal does on Ctrl-C.
+    pub fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.process), signal).expect("the group takes signals");
+    }
+
+    /// The exit status, if the process has ended.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.process.try_wait().expect("the child can be waited for")
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for("a child to exit", || self.status())
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // Once the leader has been waited for, its number may be somebody else's.
+        if matches!(self.process.try_wait(), Ok(None)) {
+            let _ = kill_process_group(Pid::from_child(&self.process), Signal::KILL);
+            let _ = self.process.kill();
+            let _ = self.process.wait();
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! `profilerd record` on a script, with the kernel's accounting to hold it against.
+
+use std::ops::{Deref, RangeInclusive};
+
+use crate::{Folded, Outcome, Scratch, profilerd_path};
+
+/// The rate of every [`Scratch::record`].
+pub const RATE_HZ: u32 = 997;
+
+/// Samples over expected samples. A clock tick also lands on time that a hypervisor or an interrupt took from the
+/// process, which its accounting leaves out, so there is more room above than below.
+const DELIVERED: RangeInclusive<f64> = 0.95..=1.15;
+
+/// A recorded profile, which it dereferences to.
+pub struct Recording {
+    pub folded: Folded,
+    /// What the kernel charged to the script and its descendants.
+    pub cpu_seconds: f64,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Scratch {
+    /// Runs `profilerd record --frequency 997 ARGS -- bash SCRIPT`, which must succeed.
+    #[track_caller]
+    pub fn record(&self, args: &[&str], script: &str) -> Recording {
+        self.write("workload.sh", format!("set -e\n{script}\nLC_ALL=C\ntimes > workload.times\n"));
+        let mut record = self.command(profilerd_path());
+        record.args(["record", "--frequency", &RATE_HZ.to_string(), "-o", "workload.folded"]).args(args);
+        let Outcome { status, stdout, stderr } = Outcome::of(record.args(["--", "bash", "workload.sh"]));
+        assert!(status.success(), "recording `{script}` ended with {status}\n{stdout}{stderr}");
+        let cpu_seconds = self.read("workload.times").split_whitespace().map(seconds).sum();
+        Recording { folded: Folded::parse(&self.read("workload.folded")), cpu_seconds, stdout, stderr }
+    }
+}
+
+/// Reads bash's `1m2.345s`.
+fn seconds(time: &str) -> f64 {
+    let (minutes, seconds) = time.trim_end_matches('s').split_once('m').expect("a time has minutes");
+    60.0 * minutes.parse::<f64>().unwrap() + seconds.parse::<f64>().unwrap()
+}
+
+impl Recording {
+    /// The samples in the profile over those that the CPU time calls for.
+    pub fn delivered(&self) -> f64 {
+        self.total() as f64 / (self.cpu_seconds * f64::from(RATE_HZ))
+    }
+
+    #[track_caller]
+    pub fn assert_delivered(&self) {
+        let (total, seconds) = (self.total(), self.cpu_seconds);
+        assert!(DELIVERED.contains(&self.delivered()), "{total} samples for {seconds:.3} s of CPU\n{}", self.stderr);
+    }
+}
+
+impl Deref for Recording {
+    type Target = Folded;
+
+    fn deref(&self) -> &Folded {
+        &self.folded
+    }
+}

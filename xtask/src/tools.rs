@@ -1,0 +1,42 @@
+//! What the tests need beyond Rust. `cargo xtask test` installs whatever of it is missing.
+
+/// The tests that a tool is for.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Tier {
+    Ordinary,
+    /// Only `cargo xtask test --full` needs it.
+    Full,
+}
+
+pub enum Tool {
+    /// Packages of Debian and Ubuntu.
+    Apt(&'static [&'static str]),
+    /// A command that often comes from elsewhere than apt; `package` is installed only if it is not on the PATH.
+    Command { name: &'static str, package: &'static str },
+    /// A conda-forge environment in `target/tools/NAME`, which a test finds with `conda_environment(NAME)`.
+    Conda { name: &'static str, packages: &'static [&'static str] },
+    /// `npm ci` in this folder of the repository.
+    Npm(&'static str),
+}
+
+use Tier::{Full, Ordinary};
+use Tool::{Apt, Command, Conda, Npm};
+
+pub const TOOLS: &[(Tier, Tool)] = &[
+    // Building the programs that are profiled.
+    (Ordinary, Apt(&["build-essential", "binutils", "lld", "mold"])),
+    (Ordinary, Command { name: "go", package: "golang-go" }),
+    // Stacks of a distribution's own programs.
+    (Ordinary, Apt(&["sqlite3", "xz-utils"])),
+
+    // Names.
+
+    // Formats and exporters.
+
+    // The daemon.
+
+    // The web page.
+    (Ordinary, Command { name: "npm", package: "npm" }),
+
+    // Runtimes.
+];
