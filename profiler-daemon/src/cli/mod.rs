@@ -1,10 +1,12 @@
 //! The command line: one file a command.
 
 mod doctor;
+mod logging;
 mod manual;
 mod record;
 mod report;
 mod run;
+mod settings;
 mod symbolize;
 
 use std::process::ExitCode;

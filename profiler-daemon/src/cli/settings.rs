@@ -1,0 +1,120 @@
+//! The flags that `run` and `record` share, and their order of precedence: flag, variable, file, default.
+
+use std::{ffi::OsStr, path::PathBuf};
+
+use clap::{
+    builder::{BoolishValueParser, PossibleValue, TypedValueParser},
+    error::{ContextKind, ContextValue},
+    parser::ValueSource,
+};
+
+use crate::{
+    collector::Event,
+    config::{Settings, values},
+};
+
+#[derive(Clone, clap::Args)]
+pub struct SamplingArgs {
+    /// Read settings from this TOML file; flags and variables win over it
+    #[arg(long, env = "PROFILERD_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Samples a second on each CPU [default: 97]
+    #[arg(short = 'F', long, env = "PROFILERD_FREQUENCY", value_name = "HZ")]
+    #[arg(value_parser = Sourced(values::frequency))]
+    pub frequency: Option<u32>,
+
+    /// Profile only this process and its descendants (repeat it, or separate with commas)
+    #[arg(short, long, env = "PROFILERD_PID", value_delimiter = ',', value_parser = Sourced(values::pid))]
+    pub pid: Vec<u32>,
+
+    /// Profile only the processes in this cgroup and below it
+    #[arg(long, env = "PROFILERD_CGROUP", value_name = "PATH", conflicts_with = "pid")]
+    pub cgroup: Option<PathBuf>,
+
+    /// What triggers a sample [default: cpu-clock]
+    #[arg(long, env = "PROFILERD_EVENT", value_name = "NAME")]
+    #[arg(value_parser = Sourced(clap::builder::EnumValueParser::<Event>::new()))]
+    pub event: Option<Event>,
+
+    /// Measure the time that threads spend blocked
+    #[arg(long, env = "PROFILERD_OFF_CPU", switch = true)]
+    pub off_cpu: Option<bool>,
+
+    /// Leave out the frames of inlined functions
+    #[arg(long, env = "PROFILERD_NO_INLINE", switch = true)]
+    pub no_inline: Option<bool>,
+
+    /// Run even on a kernel that is known to lock up when a sample reads user memory
+    #[arg(long, env = "PROFILERD_ALLOW_UNSAFE_KERNEL", switch = true)]
+    pub allow_unsafe_kernel: Option<bool>,
+}
+
+impl SamplingArgs {
+    /// Reads the config file afresh, so that a reload can call it again.
+    pub fn load(&self) -> anyhow::Result<Settings> {
+        let mut settings = self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
+        if self.has_scope() {
+            settings.pid.clone_from(&self.pid);
+            settings.cgroup.clone_from(&self.cgroup);
+        }
+        settings.frequency = self.frequency.unwrap_or(settings.frequency);
+        settings.event = self.event.unwrap_or(settings.event);
+        settings.off_cpu = self.off_cpu.unwrap_or(settings.off_cpu);
+        settings.inline = self.no_inline.map_or(settings.inline, |no_inline| !no_inline);
+        settings.allow_unsafe_kernel = self.allow_unsafe_kernel.unwrap_or(settings.allow_unsafe_kernel);
+        Ok(settings)
+    }
+
+    /// Whether `--pid` or `--cgroup` was given.
+    pub fn has_scope(&self) -> bool {
+        !self.pid.is_empty() || self.cgroup.is_some()
+    }
+}
+
+trait Switch {
+    /// A flag that may also be `--flag=false`, so that it or its variable can undo what the file says.
+    fn switch(self, _: bool) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, _: bool) -> Self {
+        self.num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .hide_possible_values(true)
+            .value_parser(Sourced(BoolishValueParser::new()))
+    }
+}
+
+/// Blames the variable for a bad value that came from it, where clap would name a flag that nobody typed.
+#[derive(Clone)]
+pub struct Sourced<P>(pub P);
+
+impl<P: TypedValueParser> TypedValueParser for Sourced<P> {
+    type Value = P::Value;
+
+    fn parse_ref(&self, cmd: &clap::Command, arg: Option<&clap::Arg>, value: &OsStr) -> Result<P::Value, clap::Error> {
+        self.0.parse_ref(cmd, arg, value)
+    }
+
+    fn parse_ref_(
+        &self,
+        cmd: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+        source: ValueSource,
+    ) -> Result<P::Value, clap::Error> {
+        self.parse_ref(cmd, arg, value).map_err(|mut error| {
+            if let Some(variable) = arg.and_then(clap::Arg::get_env).filter(|_| source == ValueSource::EnvVariable) {
+                error.insert(ContextKind::InvalidArg, ContextValue::String(variable.display().to_string()));
+            }
+            error
+        })
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
