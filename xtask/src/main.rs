@@ -1,1 +1,53 @@
-fn main() {}
+//! `cargo xtask`: the tasks that cargo has no command for, one module each.
+
+mod ebpf;
+mod install;
+mod lint;
+mod run;
+mod shell;
+mod test;
+mod tools;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use tools::Tier;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Build profilerd and start the daemon, as root
+    Run(run::Args),
+    /// Install what the tests need and run them
+    Test(test::Args),
+    /// Only install what the tests need
+    Tools {
+        /// For the slow tests too
+        #[arg(long)]
+        full: bool,
+    },
+    /// Run the formatters and linters of every language in the repository
+    Lint,
+    /// Rebuild the committed eBPF objects
+    BuildEbpf,
+}
+
+fn main() -> ExitCode {
+    let outcome = if ebpf::is_rustc_wrapper() { ebpf::wrap_rustc() } else { perform(Task::parse()) };
+    if let Err(error) = outcome {
+        eprintln!("xtask: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn perform(task: Task) -> anyhow::Result<()> {
+    match task {
+        Task::Run(args) => run::run(args),
+        Task::Test(args) => test::run(args),
+        Task::Tools { full } => install::test_tools(Tier::new(full)),
+        Task::Lint => lint::run(),
+        Task::BuildEbpf => ebpf::build(),
+    }
+}

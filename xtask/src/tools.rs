@@ -8,6 +8,12 @@ pub enum Tier {
     Full,
 }
 
+impl Tier {
+    pub fn new(full: bool) -> Self {
+        if full { Self::Full } else { Self::Ordinary }
+    }
+}
+
 pub enum Tool {
     /// Packages of Debian and Ubuntu.
     Apt(&'static [&'static str]),
@@ -28,7 +34,6 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Command { name: "go", package: "golang-go" }),
     // Stacks of a distribution's own programs.
     (Ordinary, Apt(&["sqlite3", "xz-utils"])),
-
     // Names.
 
     // Formats and exporters.
@@ -37,6 +42,5 @@ pub const TOOLS: &[(Tier, Tool)] = &[
 
     // The web page.
     (Ordinary, Command { name: "npm", package: "npm" }),
-
     // Runtimes.
 ];

@@ -1,0 +1,85 @@
+//! `cargo xtask build-ebpf`. The same sources and compiler give the same bytes in any folder on any machine, so that
+//! anyone can check the committed objects by rebuilding them.
+
+#[path = "../../profiler-daemon/bpf/sources.rs"]
+mod sources;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::install;
+use crate::shell::{Run, announce, build_executable, command, repository, target};
+
+pub const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+const BPF_TARGET: &str = "bpfel-unknown-none";
+const LINKER_VERSION: &str = "0.13.0";
+/// The linker reads rustc's bitcode, so its LLVM must be no older than rustc's.
+const LLVM: &str = "22";
+const WRAPPER_MARK: &str = "XTASK_WRAPS_RUSTC";
+
+pub fn build() -> Result<()> {
+    install_linker()?;
+    for architecture in ARCHITECTURES {
+        announce(&format!("building the eBPF programs for {architecture}"));
+        let built = build_executable(&mut cargo("build", architecture)?, "profiler-ebpf")?;
+        // The linker derives BTF from DWARF, which is of no use after that.
+        let object = format!("profiler-daemon/bpf/{architecture}.o");
+        command(&format!("llvm-objcopy-{LLVM} --strip-debug")).arg(built).arg(object).run()?;
+    }
+    Ok(fs::write(repository().join(sources::HASH_FILE), sources::hash(repository())?)?)
+}
+
+/// A cargo `subcommand` on the eBPF crate.
+pub fn cargo(subcommand: &str, architecture: &str) -> Result<Command> {
+    install::rustup("component add rust-src", "lib/rustlib/src/rust/library/core")?;
+    let flags = format!("--cfg=bpf_target_arch=\"{architecture}\" -Ctarget-cpu=v3 -Cdebuginfo=2 -Clink-arg=--btf");
+    let mut cargo = command(&format!("cargo {subcommand} --release --target {BPF_TARGET} -Zbuild-std=core"));
+    cargo.current_dir(repository().join("profiler-ebpf")).envs([
+        // The BPF target ships no `core`, and building it is unstable.
+        ("RUSTC_BOOTSTRAP", "1"),
+        ("CARGO_ENCODED_RUSTFLAGS", &flags.replace(' ', "\x1f")),
+        ("CARGO_INCREMENTAL", "0"),
+        (WRAPPER_MARK, "1"),
+    ]);
+    cargo.env("CARGO_TARGET_DIR", target("ebpf").join(architecture)).env("RUSTC_WRAPPER", env::current_exe()?);
+    Ok(cargo)
+}
+
+fn install_linker() -> Result<()> {
+    let advice = || format!("where the distribution has no LLVM {LLVM}, add LLVM's own apt repository");
+    install::apt(&[&format!("llvm-{LLVM}")]).with_context(advice)?;
+    if command("bpf-linker --version").read().is_ok_and(|version| version.contains(LINKER_VERSION)) {
+        return Ok(());
+    }
+    install::apt(&["build-essential", &format!("llvm-{LLVM}-dev")]).with_context(advice)?;
+    announce(&format!("installing with cargo: bpf-linker {LINKER_VERSION}"));
+    command(&format!("cargo install bpf-linker@{LINKER_VERSION} --locked --no-default-features --features llvm-{LLVM}"))
+        .env("LLVM_PREFIX", format!("/usr/lib/llvm-{LLVM}"))
+        .run()
+}
+
+/// Whether cargo started this process in place of rustc.
+pub fn is_rustc_wrapper() -> bool {
+    env::var_os(WRAPPER_MARK).is_some()
+}
+
+/// Runs rustc without the two things that differ between machines: a crate's folder, which lands in the line
+/// information, and cargo's `-C metadata`, a hash of that folder which lands in symbol names and orders the code.
+pub fn wrap_rustc() -> Result<()> {
+    let mut arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let metadata = arguments.iter().position(|argument| argument.as_encoded_bytes().starts_with(b"metadata="));
+    if let Some(index) = metadata.filter(|_| arguments.iter().any(|argument| argument == BPF_TARGET)) {
+        let name = env::var("CARGO_PKG_NAME")?;
+        let package = format!("{name}-{}", env::var("CARGO_PKG_VERSION")?);
+        // The linker finds our own sources by these paths, and their text then shows in the verifier's log.
+        let folder = if name.starts_with("profiler-") { format!("../{name}") } else { package.clone() };
+        arguments[index] = format!("metadata={package}").into();
+        arguments.push(format!("--remap-path-prefix={}={folder}", env::var("CARGO_MANIFEST_DIR")?).into());
+    }
+    let (rustc, arguments) = arguments.split_first().context("cargo named no compiler")?;
+    Err(Command::new(rustc).args(arguments).exec().into())
+}

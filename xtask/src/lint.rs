@@ -1,0 +1,108 @@
+//! `cargo xtask lint`: every language in the repository, with warnings as errors.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{Run, announce, command, repository, target};
+use crate::{ebpf, install};
+
+const RUFF: &str = "ruff==0.14.0";
+
+type Linter = fn() -> Result<()>;
+
+/// Runs all the linters, so that one run shows every complaint.
+pub fn run() -> Result<()> {
+    let linters: [(&str, Linter); 7] = [
+        ("rustfmt", rustfmt),
+        ("clippy", clippy),
+        ("clippy on the eBPF programs", clippy_ebpf),
+        ("the web page's checks", web),
+        ("gofmt and go vet", go),
+        ("shellcheck", shellcheck),
+        ("ruff", ruff),
+    ];
+    let mut failed = Vec::new();
+    for (name, lint) in linters {
+        announce(name);
+        if let Err(error) = lint() {
+            eprintln!("xtask: {error:#}");
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
+    Ok(())
+}
+
+/// The files that match a pattern of git's and are not ignored.
+fn files(pattern: &str) -> Result<Vec<String>> {
+    let listing = command("git ls-files --cached --others --exclude-standard --").arg(pattern).read()?;
+    Ok(listing.lines().filter(|file| repository().join(file).exists()).map(str::to_owned).collect())
+}
+
+fn rustfmt() -> Result<()> {
+    install::rustup("component add rustfmt", "bin/rustfmt")?;
+    command("cargo fmt --all --check").run()?;
+    command("cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()
+}
+
+fn clippy() -> Result<()> {
+    install::rustup("component add clippy", "bin/cargo-clippy")?;
+    install::command_from_apt("cc", "build-essential")?;
+    // `internals` makes code public, and so hides that it is dead.
+    command("cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    command("cargo clippy --locked --workspace --all-targets --all-features -- -D warnings").run()
+}
+
+fn clippy_ebpf() -> Result<()> {
+    let lint = |architecture| ebpf::cargo("clippy", architecture)?.args(["--locked", "--", "-D", "warnings"]).run();
+    ebpf::ARCHITECTURES.into_iter().try_for_each(lint)
+}
+
+fn web() -> Result<()> {
+    let folder = repository().join("profiler-daemon/web");
+    install::npm(&folder)?;
+    command("npm run --silent check").current_dir(folder).run()
+}
+
+fn go() -> Result<()> {
+    install::command_from_apt("go", "golang-go")?;
+    let sources = files("*.go")?;
+    let unformatted = command("gofmt -l").args(&sources).read()?;
+    ensure!(unformatted.is_empty(), "run `gofmt -w` on {}", unformatted.replace('\n', " "));
+    let manifests = files("*/go.mod")?;
+    let modules: Vec<_> = manifests.iter().filter_map(|manifest| Path::new(manifest).parent()).collect();
+    for module in &modules {
+        command("go vet ./...").current_dir(repository().join(module)).run()?;
+    }
+    let mut programs = sources.iter().filter(|file| !modules.iter().any(|module| Path::new(file).starts_with(module)));
+    programs.try_for_each(|program| command("go vet").arg(program).run())
+}
+
+fn shellcheck() -> Result<()> {
+    install::command_from_apt("shellcheck", "shellcheck")?;
+    let scripts = command("git grep --untracked -lIE").arg("^#!.*[/ ](ba)?sh$|^# shellcheck shell=").read()?;
+    command("shellcheck --external-sources").args(scripts.lines().filter(|file| !file.ends_with(".md"))).run()
+}
+
+fn ruff() -> Result<()> {
+    let scripts = files("*.py")?;
+    if scripts.is_empty() {
+        return Ok(());
+    }
+    let folder = target("tools/ruff");
+    install::once(&folder.join(".installed"), RUFF, || {
+        install::command_from_apt("pip3", "python3-pip")?;
+        announce(&format!("installing with pip into {}: {RUFF}", folder.display()));
+        command("pip3 install --quiet --upgrade --target").arg(&folder).arg(RUFF).run()
+    })?;
+    for check in ["check --extend-select ANN", "format --check"] {
+        command("env")
+            .arg(folder.join("bin/ruff"))
+            .args(check.split(' '))
+            .args(["--no-cache", "--line-length=120"])
+            .args(&scripts)
+            .run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! `cargo xtask test`: unit tests, end-to-end tests and guests.
+
+use std::{env, thread};
+
+use anyhow::Result;
+
+use crate::install;
+use crate::shell::{Run, announce, build_profilerd, command, is_root};
+use crate::tools::Tier;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Add the slow tests, and the guests beyond Linux 6.1
+    #[arg(long)]
+    full: bool,
+    /// Run only the tests whose names contain this, and no guest
+    filter: Option<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let tier = Tier::new(args.full);
+    install::test_tools(tier)?;
+    announce("building profilerd");
+    build_profilerd("--workspace")?;
+
+    let mut test = command("cargo test --locked --workspace --no-fail-fast");
+    if args.full {
+        test.args(["--features", "profiler-tests/full"]);
+    }
+    if is_root() {
+        announce("running the tests");
+    } else {
+        announce("running the tests through sudo, since eBPF needs root");
+        let path = format!("PATH={}", env::var("PATH")?);
+        let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
+        test.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner}"));
+    }
+    // A test keeps a program and its profiler busy, and a starved profiler loses samples.
+    let threads = thread::available_parallelism()?.get().div_ceil(2);
+    test.arg("--").arg(format!("--test-threads={threads}")).args(&args.filter).run()
+}
