@@ -3,6 +3,7 @@
 mod doctor;
 mod logging;
 mod manual;
+mod output;
 mod record;
 mod report;
 mod run;

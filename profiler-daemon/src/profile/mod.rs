@@ -1,7 +1,28 @@
 //! The profile model, its operations and its file formats.
 
 mod builder;
+mod filter;
+mod merge;
 mod model;
+mod names;
+mod query;
+mod selector;
+mod units;
+
+mod format;
+
+pub mod folded;
+pub mod pprof;
+mod svg;
+pub mod symbols_file;
+pub mod text;
+mod top;
 
 pub use builder::Builder;
+pub use format::{Format, Style, write, write_diff};
+pub use merge::{BASE_LABEL, Merger, difference};
 pub use model::*;
+pub use names::{Detail, FrameName, KERNEL, UNKNOWN, base_name, frame_names, printable};
+pub use selector::{Selector, regex_fault};
+pub use top::{Cost, costs};
+pub use units::Scale;

@@ -1,0 +1,169 @@
+//! Where `record` and `report` write a profile, and in which format.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, ErrorKind, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use flate2::{Compression, write::GzEncoder};
+
+use super::UsageError;
+use crate::profile::{self, Detail, Format, FrameKind, Profile, Style, symbols_file};
+
+#[derive(clap::Args)]
+pub struct OutputArgs {
+    /// Write to FILE, in the format of its extension: .folded, .pb.gz, .svg, .html or .json
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// The format, whatever the extension
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Show each frame's source file
+    #[arg(long)]
+    show_file: bool,
+
+    /// Show each frame's source file and line
+    #[arg(long)]
+    show_line: bool,
+
+    /// Show each frame's address in its binary
+    #[arg(long)]
+    show_address: bool,
+
+    /// Write every address with its name to FILE, to read a raw profile once the binaries are gone
+    #[arg(long, value_name = "FILE")]
+    symbols_out: Option<PathBuf>,
+}
+
+impl OutputArgs {
+    /// Opens the files, so that a bad path is found before the work and not after it.
+    pub fn open(&self, default: Format) -> Result<Output> {
+        let path = self.output.as_deref().filter(|path| *path != Path::new("-"));
+        let format = self.format.or_else(|| Format::from_path(path?)).unwrap_or(default);
+        if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
+            return Err(UsageError("pprof is a binary format; write it to a file with -o FILE.pb.gz".into()).into());
+        }
+        if path.is_some() && path == self.symbols_out.as_deref() {
+            return Err(UsageError("-o and --symbols-out name the same file; give each its own".into()).into());
+        }
+        let detail = Detail { file: self.show_file, line: self.show_line, address: self.show_address };
+        Ok(Output {
+            file: path.map(OutputFile::open).transpose()?,
+            symbols: self.symbols_out.as_deref().map(OutputFile::open).transpose()?,
+            format,
+            style: Style { detail, ..Style::default() },
+        })
+    }
+}
+
+/// An output that is ready to be written once.
+pub struct Output {
+    /// `None` for standard output.
+    file: Option<OutputFile>,
+    symbols: Option<OutputFile>,
+    format: Format,
+    pub style: Style,
+}
+
+impl Output {
+    /// `None` for standard output.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_ref().map(|file| file.path.as_path())
+    }
+
+    /// Whether `--symbols-out` was given, which needs names even for a raw profile.
+    pub fn wants_symbols(&self) -> bool {
+        self.symbols.is_some()
+    }
+
+    pub fn write(&self, profile: &Profile) -> Result<()> {
+        self.write_symbols(profile)?;
+        self.write_with(|out| profile::write(profile, self.format, &self.style, out))
+    }
+
+    /// Leaves the names of native frames out of the profile, but puts them in the symbols file.
+    pub fn write_raw(&self, profile: &Profile) -> Result<()> {
+        self.write_symbols(profile)?;
+        let mut raw = profile.clone();
+        for frame in raw.frames.iter_mut().filter(|frame| frame.kind == FrameKind::Native && frame.mapping.is_some()) {
+            frame.lines.clear();
+        }
+        self.write_with(|out| profile::write(&raw, self.format, &self.style, out))
+    }
+
+    pub fn write_diff(&self, base: &Profile, new: &Profile) -> Result<()> {
+        if self.wants_symbols() {
+            self.write_symbols(&profile::difference(base, new)?)?;
+        }
+        self.write_with(|out| profile::write_diff(base, new, self.format, &self.style, out))
+    }
+
+    pub fn write_symbols(&self, profile: &Profile) -> Result<()> {
+        self.symbols.as_ref().map_or(Ok(()), |file| file.replace(true, |out| symbols_file::write(profile, out)))
+    }
+
+    /// Sends what `write` makes to the file or to standard output.
+    pub fn write_with(&self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        match &self.file {
+            Some(file) => file.replace(self.format != Format::Pprof, write),
+            None => buffered(io::stdout().lock(), write),
+        }
+    }
+}
+
+/// A file that keeps its old content until the new is ready, and is removed if we made it and left it unwritten.
+struct OutputFile {
+    path: PathBuf,
+    file: File,
+    unwritten_and_ours: std::cell::Cell<bool>,
+}
+
+impl OutputFile {
+    fn open(path: &Path) -> Result<Self> {
+        let opened = match File::create_new(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                File::options().write(true).create(true).truncate(false).open(path).map(|file| (file, false))
+            }
+            created => created.map(|file| (file, true)),
+        };
+        let (file, created) = opened.with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path: path.into(), file, unwritten_and_ours: created.into() })
+    }
+
+    /// Text goes through gzip when the file's name ends in `.gz`.
+    fn replace(&self, is_text: bool, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let attempt = || {
+            // Pipes and devices cannot be truncated.
+            if self.file.metadata()?.is_file() {
+                self.file.set_len(0)?;
+            }
+            if is_text && self.path.extension().is_some_and(|extension| extension == "gz") {
+                let mut packer = GzEncoder::new(&self.file, Compression::default());
+                buffered(&mut packer, write)?;
+                return Ok(packer.try_finish()?);
+            }
+            buffered(&self.file, write)
+        };
+        attempt().with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.unwritten_and_ours.set(false);
+        Ok(())
+    }
+}
+
+impl Drop for OutputFile {
+    fn drop(&mut self) {
+        if self.unwritten_and_ours.get() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    write(&mut out)?;
+    Ok(out.flush()?)
+}

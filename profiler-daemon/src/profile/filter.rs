@@ -1,0 +1,50 @@
+//! Keeping a part of a profile.
+
+use regex::Regex;
+
+use super::{Detail, Frame, Profile, Selector, frame_names};
+
+impl Profile {
+    /// The samples whose labels match.
+    pub fn select(&self, selector: &Selector) -> Profile {
+        let wanted: Vec<bool> = self.label_sets.iter().map(|labels| selector.matches(labels)).collect();
+        self.with_samples(self.samples.iter().filter(|sample| wanted.get(sample.labels as usize) == Some(&true)))
+    }
+
+    /// The samples with a frame whose function, source file or binary matches.
+    pub fn focus(&self, pattern: &Regex) -> Profile {
+        self.by_frame(pattern, true)
+    }
+
+    /// The samples that [`Profile::focus`] leaves out.
+    pub fn ignore(&self, pattern: &Regex) -> Profile {
+        self.by_frame(pattern, false)
+    }
+
+    /// Every value times `factor`, to the nearest whole number.
+    #[must_use]
+    pub fn scale(mut self, factor: f64) -> Profile {
+        for value in self.samples.iter_mut().flat_map(|sample| &mut sample.values) {
+            // Nanoseconds outgrow the 53 bits that a float holds exactly.
+            *value = if factor.fract() == 0.0 {
+                value.saturating_mul(factor as i64)
+            } else {
+                (*value as f64 * factor).round() as i64
+            };
+        }
+        self
+    }
+
+    fn by_frame(&self, pattern: &Regex, keep_matches: bool) -> Profile {
+        let hits: Vec<bool> = self.frames.iter().map(|frame| self.frame_matches(frame, pattern)).collect();
+        let kept = self.samples.iter().filter(|sample| self.along_stack(sample, &hits).any(|hit| *hit) == keep_matches);
+        self.with_samples(kept)
+    }
+
+    fn frame_matches(&self, frame: &Frame, pattern: &Regex) -> bool {
+        let texts = frame.lines.iter().flat_map(|line| [&line.function, &line.file]);
+        let binary = self.mapping_of(frame).map(|mapping| &mapping.path);
+        texts.chain(binary).any(|text| !text.is_empty() && pattern.is_match(text))
+            || frame_names(self, frame, Detail::default()).iter().any(|name| pattern.is_match(&name.text))
+    }
+}

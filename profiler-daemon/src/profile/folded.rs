@@ -1,0 +1,192 @@
+//! Folded stacks: `comm;root;…;leaf COUNT`, one line a stack.
+
+use std::{collections::BTreeMap, io::Write};
+
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+
+use super::{
+    Builder, Detail, Frame, FrameId, FrameKind, FrameName, KERNEL, Line, Profile, StackId, TRUNCATED, UNKNOWN,
+    ValueType, frame_names, label, printable, text::Lines,
+};
+
+const KERNEL_MARK: &str = "_[k]";
+const INLINED_MARK: &str = "_[i]";
+const JIT_MARK: &str = "_[j]";
+
+/// Lines that start so are comments to the tools that read this format.
+const COMMENT: &str = "# ";
+
+pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
+    Ok(stacks(profile, detail).iter().try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))?)
+}
+
+/// Writes `stack BASE NEW`, which FlameGraph and inferno draw as a differential graph.
+pub fn write_diff(base: &Profile, new: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
+    let pairs = paired_stacks(base, new, detail);
+    Ok(pairs.iter().try_for_each(|(stack, (base, new))| writeln!(out, "{stack} {base} {new}"))?)
+}
+
+/// The text of each stack with its count, in byte order.
+pub(super) fn stacks(profile: &Profile, detail: Detail) -> BTreeMap<String, i64> {
+    let count = profile.count();
+    let frames: Vec<String> = profile.frames.iter().map(|frame| frame_text(profile, frame, detail)).collect();
+    let mut sums = BTreeMap::<String, i64>::new();
+    for sample in &profile.samples {
+        let comm = label(profile.labels_of(sample), "comm").filter(|comm| !comm.is_empty());
+        let comm = comm.map(|comm| printable(comm).replace(';', ":"));
+        let entries = comm.iter().chain(profile.along_stack(sample, &frames).rev());
+        let mut stack = entries.map(String::as_str).collect::<Vec<_>>().join(";");
+        if stack.trim_ascii().is_empty() {
+            stack = UNKNOWN.into();
+        } else if stack.starts_with(COMMENT) {
+            stack = stack.replacen(' ', "\u{a0}", 1);
+        }
+        let sum = sums.entry(stack).or_default();
+        *sum = sum.saturating_add(sample.value(count.column));
+    }
+    sums.retain(|_, sum| {
+        *sum = count.of(*sum);
+        *sum != 0
+    });
+    sums
+}
+
+/// The text of each stack with its counts in `base` and in `new`.
+pub(super) fn paired_stacks(base: &Profile, new: &Profile, detail: Detail) -> BTreeMap<String, (i64, i64)> {
+    let mut pairs: BTreeMap<_, _> =
+        stacks(base, detail).into_iter().map(|(stack, count)| (stack, (count, 0))).collect();
+    for (stack, count) in stacks(new, detail) {
+        pairs.entry(stack).or_default().1 = count;
+    }
+    pairs
+}
+
+fn frame_text(profile: &Profile, frame: &Frame, detail: Detail) -> String {
+    let marked = |name: FrameName| {
+        let mark = match name.kind {
+            _ if frame.lines.is_empty() => "",
+            _ if name.inlined => INLINED_MARK,
+            FrameKind::Kernel if name.text != KERNEL => KERNEL_MARK,
+            FrameKind::Jit => JIT_MARK,
+            _ => "",
+        };
+        name.text.replace(';', ":") + mark
+    };
+    frame_names(profile, frame, detail).into_iter().map(marked).collect::<Vec<_>>().join(";")
+}
+
+/// Reads folded stacks as samples. Nothing tells a process's name from another tool's root function, so the first
+/// entry of a line becomes a frame like the rest.
+pub fn read(lines: &Lines) -> Result<Profile> {
+    let rows = || lines.iter().filter(|(_, line)| !line.starts_with(COMMENT) && *line != "#");
+    if let Some((number, _)) = rows().next()
+        && rows().nth(1).is_some()
+        && rows().all(|(_, line)| split_count(line).and_then(|(stack, _)| split_count(stack)).is_some())
+    {
+        bail!("line {number}: every line ends in two counts, as in a comparison; give the two profiles with --base");
+    }
+
+    let mut reader = Reader::default();
+    let labels = reader.builder.labels(Vec::new());
+    let mut rounding = Rounding::default();
+    for (number, line) in rows() {
+        let Some((stack, count)) = split_count(line) else {
+            if line.starts_with('#') {
+                continue;
+            }
+            let shown = printable(&line.chars().take(60).collect::<String>());
+            bail!("line {number}: expected a stack and a count, as in `main;work 12`, but found `{shown}`");
+        };
+        let stack = reader.stack(stack);
+        reader.builder.add(stack, labels, &[rounding.whole(count, number)]);
+    }
+    let header = Profile { value_types: vec![ValueType::new("samples", "count")], ..Profile::default() };
+    Ok(reader.builder.finish(Profile { comments: rounding.remark()?.into_iter().collect(), ..header }))
+}
+
+#[derive(Clone, Copy)]
+enum Number {
+    Whole(i64),
+    Fractional(f64),
+}
+
+fn split_count(line: &str) -> Option<(&str, Number)> {
+    let (stack, count) = line.rsplit_once([' ', '\t'])?;
+    let count = match count.parse() {
+        Ok(whole) => Number::Whole(whole),
+        Err(_) => Number::Fractional(count.parse().ok().filter(|count: &f64| count.abs() < i64::MAX as f64)?),
+    };
+    Some((stack.trim_ascii_end(), count))
+}
+
+/// Rounds counts so that the total stays right: what one line loses goes to the next with a fraction.
+#[derive(Default)]
+struct Rounding {
+    carry: f64,
+    first_line: Option<usize>,
+    any_reaches_one: bool,
+}
+
+impl Rounding {
+    fn whole(&mut self, count: Number, line: usize) -> i64 {
+        let count = match count {
+            Number::Fractional(count) if count.fract() != 0.0 => count,
+            Number::Fractional(count) => return self.whole(Number::Whole(count as i64), line),
+            Number::Whole(count) => {
+                self.any_reaches_one |= count != 0;
+                return count;
+            }
+        };
+        self.first_line.get_or_insert(line);
+        self.any_reaches_one |= count.abs() >= 1.0;
+        let whole = (count + self.carry + 0.5).floor();
+        self.carry += count - whole;
+        whole as i64
+    }
+
+    fn remark(&self) -> Result<Option<String>> {
+        match self.first_line {
+            Some(line) if !self.any_reaches_one => {
+                bail!("line {line}: every count is below 1, so rounding would ruin them; multiply them by 1000")
+            }
+            line => Ok(line.map(|line| format!("fractional counts were rounded, the first on line {line}"))),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    builder: Builder,
+    /// By the text of a function and of those inlined into it.
+    frames: HashMap<&'a str, FrameId>,
+}
+
+impl<'a> Reader<'a> {
+    fn stack(&mut self, text: &'a str) -> StackId {
+        let mut frames = Vec::new();
+        let mut rest = text;
+        for start in text.rmatch_indices(';').map(|(at, _)| at + 1).chain([0]) {
+            let (outer, frame) = rest.split_at(start);
+            if start == 0 || !frame.split(';').next().is_some_and(|entry| entry.ends_with(INLINED_MARK)) {
+                if !frame.is_empty() {
+                    frames.push(*self.frames.entry(frame).or_insert_with(|| self.builder.frame(parse_frame(frame))));
+                }
+                rest = outer.strip_suffix(';').unwrap_or(outer);
+            }
+        }
+        self.builder.stack(&frames)
+    }
+}
+
+fn parse_frame(text: &str) -> Frame {
+    let (outer, inlined) = text.split_once(';').unwrap_or((text, ""));
+    let (kind, name) = match (outer.strip_suffix(KERNEL_MARK), outer.strip_suffix(JIT_MARK)) {
+        (Some(name), _) => (FrameKind::Kernel, name),
+        (_, Some(name)) => (FrameKind::Jit, name),
+        _ if outer == TRUNCATED => (FrameKind::Marker, outer),
+        _ => (FrameKind::Native, outer),
+    };
+    let names = inlined.rsplit(';').filter_map(|entry| entry.strip_suffix(INLINED_MARK)).chain([name]);
+    Frame { kind, lines: names.map(Line::named).collect(), ..Frame::default() }
+}

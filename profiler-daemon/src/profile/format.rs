@@ -1,0 +1,95 @@
+//! The output formats, and the way to each one's writer.
+
+use std::{io::Write, path::Path, str::FromStr};
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+
+use super::{Detail, Merger, Profile, difference, folded, pprof, svg, text, top};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// One line a stack, for FlameGraph, inferno and speedscope
+    #[default]
+    Folded,
+    /// Gzipped protocol buffers, for `go tool pprof` and most backends
+    Pprof,
+    /// A flame graph
+    Svg,
+    /// An interactive page in one file
+    Html,
+    /// For programs
+    Json,
+    /// A table of functions by their cost
+    Top,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a format; use folded, pprof, svg, html, json or top")]
+pub struct UnknownFormat(String);
+
+impl FromStr for Format {
+    type Err = UnknownFormat;
+
+    fn from_str(name: &str) -> Result<Self, UnknownFormat> {
+        ValueEnum::from_str(name, true).map_err(|_| UnknownFormat(name.into()))
+    }
+}
+
+impl Format {
+    /// The format that a file's extension stands for. A last `.gz` is passed over.
+    pub fn from_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        match name.trim_end_matches(".gz").rsplit_once('.')?.1 {
+            "folded" | "collapsed" => Some(Self::Folded),
+            "pb" | "pprof" | "prof" => Some(Self::Pprof),
+            "svg" => Some(Self::Svg),
+            "html" | "htm" => Some(Self::Html),
+            "json" => Some(Self::Json),
+            _ => None,
+        }
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Folded | Self::Top => "text/plain; charset=utf-8",
+            Self::Pprof => "application/octet-stream",
+            Self::Svg => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
+            Self::Json => "application/json",
+        }
+    }
+}
+
+/// How a profile is shown. pprof holds everything, and so ignores it.
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    pub detail: Detail,
+    /// Of a graph or a page.
+    pub title: String,
+    /// Of the top table; `None` shows every row.
+    pub max_rows: Option<usize>,
+}
+
+pub fn write(profile: &Profile, format: Format, style: &Style, out: &mut dyn Write) -> Result<()> {
+    match format {
+        Format::Folded => folded::write(profile, style.detail, out),
+        Format::Pprof => Ok(out.write_all(&text::gzip(&pprof::encode(profile))?)?),
+        Format::Svg => svg::write(profile, style, out),
+        Format::Html | Format::Json => bail!("this format is not built yet"),
+        Format::Top => top::write(profile, style, out),
+    }
+}
+
+/// Writes how `new` differs from `base`. Fails when the two measure different things.
+pub fn write_diff(base: &Profile, new: &Profile, format: Format, style: &Style, out: &mut dyn Write) -> Result<()> {
+    let mut alike = Merger::default();
+    alike.add(&new.header())?;
+    alike.add(&base.header())?;
+    match format {
+        Format::Folded => folded::write_diff(base, new, style.detail, out),
+        Format::Svg => svg::write_diff(base, new, style, out),
+        Format::Html | Format::Json => bail!("this format is not built yet"),
+        Format::Pprof | Format::Top => write(&difference(base, new)?, format, style, out),
+    }
+}

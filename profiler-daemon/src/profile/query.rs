@@ -1,0 +1,87 @@
+//! Looking things up in a [`Profile`].
+
+use super::{Frame, Labels, Mapping, Profile, Sample, ValueType, base_name, label};
+
+static NO_LABELS: Labels = Labels::new();
+
+/// What the formats that have one number a stack show: samples for CPU time, microseconds for other time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count<'a> {
+    /// An index into [`Profile::value_types`].
+    pub column: usize,
+    divisor: i64,
+    /// In the plural, such as `samples`.
+    pub unit: &'a str,
+}
+
+impl Count<'_> {
+    /// The count for a sum of the column's values.
+    pub fn of(self, sum: i64) -> i64 {
+        sum.saturating_add(sum.signum() * (self.divisor / 2)) / self.divisor
+    }
+}
+
+impl Sample {
+    pub fn value(&self, column: usize) -> i64 {
+        self.values.get(column).copied().unwrap_or(0)
+    }
+}
+
+impl ValueType {
+    pub fn is(&self, name: &str, unit: &str) -> bool {
+        &*self.name == name && &*self.unit == unit
+    }
+}
+
+impl Profile {
+    /// Leaf first.
+    pub fn frames_of(&self, sample: &Sample) -> impl DoubleEndedIterator<Item = &Frame> {
+        self.along_stack(sample, &self.frames)
+    }
+
+    /// The entries of `per_frame`, which runs parallel to [`Profile::frames`], for a sample's stack, leaf first.
+    pub fn along_stack<'a, T>(&'a self, sample: &Sample, per_frame: &'a [T]) -> impl DoubleEndedIterator<Item = &'a T> {
+        self.stacks.get(sample.stack as usize).into_iter().flatten().filter_map(|id| per_frame.get(*id as usize))
+    }
+
+    pub fn labels_of(&self, sample: &Sample) -> &Labels {
+        self.label_sets.get(sample.labels as usize).unwrap_or(&NO_LABELS)
+    }
+
+    pub fn mapping_of(&self, frame: &Frame) -> Option<&Mapping> {
+        self.mappings.get(frame.mapping? as usize)
+    }
+
+    /// The sum of one column.
+    pub fn total(&self, column: usize) -> i64 {
+        self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.value(column)))
+    }
+
+    pub fn count(&self) -> Count<'_> {
+        let column = self.default_value;
+        let samples = self.value_types.iter().position(|kind| kind.is("samples", "count"));
+        match (self.value_types.get(column), samples) {
+            (Some(kind), Some(column)) if &*kind.name == "cpu" => Count { column, divisor: 1, unit: "samples" },
+            (Some(kind), _) => match &*kind.unit {
+                "nanoseconds" => Count { column, divisor: 1000, unit: "microseconds" },
+                "count" => Count { column, divisor: 1, unit: &kind.name },
+                unit => Count { column, divisor: 1, unit },
+            },
+            (None, _) => Count { column, divisor: 1, unit: "samples" },
+        }
+    }
+
+    /// The index of the main binary's mapping: that of the `exe` with the most samples, or else the first.
+    pub fn main_mapping(&self) -> usize {
+        let mut weights = indexmap::IndexMap::<&str, i64>::new();
+        for sample in &self.samples {
+            if let Some(exe) = label(self.labels_of(sample), "exe") {
+                let weight = weights.entry(exe).or_default();
+                *weight = weight.saturating_add(sample.value(0));
+            }
+        }
+        let busiest = weights.into_iter().max_by_key(|(_, weight)| *weight);
+        let is_exe = |mapping: &Mapping, exe| &*mapping.path == exe || base_name(&mapping.path) == exe;
+        busiest.and_then(|(exe, _)| self.mappings.iter().position(|mapping| is_exe(mapping, exe))).unwrap_or(0)
+    }
+}
