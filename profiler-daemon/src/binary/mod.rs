@@ -1,1 +1,24 @@
-//! binary
+//! What a file says about its code: its identity, and a name for each of its addresses.
+//!
+//! Everything here runs in the caller's process and treats its input as hostile. Other files are reached only through
+//! [`Files`], so the same code serves a parser that may not open paths.
+
+mod bytes;
+mod demangle;
+mod error;
+mod files;
+pub mod go;
+mod identity;
+mod image;
+pub mod kallsyms;
+mod names;
+mod symbols;
+
+pub use bytes::Bytes;
+pub use demangle::{Demangle, demangle};
+pub use error::Error;
+pub use files::{Files, LocalFiles, Root};
+pub use identity::{Identity, Segment, hex};
+pub use image::{Image, Section};
+pub use names::{NameInfo, NameOptions, Names};
+pub use symbols::{Symbol, Symbols};

@@ -1,1 +1,10 @@
-//! debuginfod
+//! Debug files from debuginfod servers, fetched in the background into a bounded folder.
+//!
+//! Downloads are not parsed here, because this runs as root. Whoever names with one checks its build ID.
+
+mod client;
+mod options;
+mod store;
+
+pub use client::{Client, Lookup};
+pub use options::Options;

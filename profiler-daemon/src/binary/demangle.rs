@@ -1,0 +1,179 @@
+//! C++ and Rust names as their authors wrote them.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::bytes::MAX_NAME_BYTES;
+
+/// How much of a C++ or Rust name is spelled out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Demangle {
+    /// As the linker knows it
+    None,
+    /// No template arguments and no parameters
+    Simplified,
+    /// Template arguments, no parameters
+    #[default]
+    Templates,
+    /// Template arguments, parameters and return type
+    Full,
+}
+
+/// `name` in the given style, or unchanged if it is not a mangled name.
+pub fn demangle(name: &str, style: Demangle) -> Cow<'_, str> {
+    if style == Demangle::None || !(name.starts_with("_Z") || name.starts_with("_R")) {
+        return name.into();
+    }
+    let (symbol, suffix) = name.strip_suffix("@plt").map_or((name, ""), |symbol| (symbol, "@plt"));
+    let Some(mut text) = rust(symbol, style).or_else(|| cpp(symbol, style)) else { return name.into() };
+    if style == Demangle::Simplified {
+        text = without_template_arguments(&text);
+    }
+    (text + suffix).into()
+}
+
+fn rust(symbol: &str, style: Demangle) -> Option<String> {
+    // Rust's older scheme is valid C++ too, and differs by the hash at its end.
+    if symbol.starts_with("_Z") && !symbol.contains("17h") {
+        return None;
+    }
+    let mut text = Bounded::default();
+    match style {
+        Demangle::Full => write!(text, "{}", rustc_demangle::try_demangle(symbol).ok()?),
+        _ => {
+            let plain = rustc_demangle::try_demangle(without_clone_suffix(symbol));
+            write!(text, "{:#}", plain.or_else(|_| rustc_demangle::try_demangle(symbol)).ok()?)
+        }
+    }
+    .ok()?;
+    Some(text.0)
+}
+
+fn cpp(mut symbol: &str, style: Demangle) -> Option<String> {
+    let mut options = cpp_demangle::DemangleOptions::new().recursion_limit(256);
+    if style != Demangle::Full {
+        options = options.no_params().no_return_type();
+        symbol = without_clone_suffix(symbol);
+    }
+    let parsing = cpp_demangle::ParseOptions::default().recursion_limit(192);
+    let mut text = Bounded::default();
+    cpp_demangle::Symbol::new_with_options(symbol, &parsing).ok()?.structured_demangle(&mut text, &options).ok()?;
+    Some(text.0)
+}
+
+/// Drops `.cold`, `.isra.0` and the like, so that the pieces of one function share a name.
+fn without_clone_suffix(symbol: &str) -> &str {
+    // Rust's older scheme has dots inside the name, before its hash.
+    let from = symbol.rfind("17h").unwrap_or(0);
+    let dot = symbol.get(from..).and_then(|tail| tail.find('.'));
+    dot.and_then(|dot| symbol.get(..from + dot)).unwrap_or(symbol)
+}
+
+/// Back-references let a short symbol stand for gigabytes of text.
+#[derive(Default)]
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_NAME_BYTES {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
+}
+
+/// Removes argument lists in angle brackets, but keeps `operator<<` and Rust's `<T as Trait>` and `<impl T>`.
+fn without_template_arguments(name: &str) -> String {
+    const OPERATORS: [&str; 11] = ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "<", ">"];
+    let mut kept = String::with_capacity(name.len());
+    let mut depth = 0_usize;
+    let mut after_operator = false;
+    let mut rest = name;
+    while let Some(next) = rest.chars().next() {
+        let operator =
+            rest.strip_prefix("operator").and_then(|tail| OPERATORS.iter().find(|op| tail.starts_with(**op)));
+        let length = match operator {
+            Some(operator) => "operator".len() + operator.len(),
+            None if rest.starts_with("->") => 2,
+            None => next.len_utf8(),
+        };
+        let Some((token, tail)) = rest.split_at_checked(length) else { break };
+        match token {
+            "<" if depth > 0 => depth += 1,
+            ">" if depth > 0 => depth -= 1,
+            _ if depth > 0 => {}
+            " " if after_operator && tail.starts_with('<') => depth = 0,
+            "<" if kept.ends_with("::") && !tail.starts_with("impl ") => {
+                kept.truncate(kept.len() - 2);
+                depth = 1;
+            }
+            "<" if !kept.is_empty() && !kept.ends_with([' ', ':', '<', '(', '&']) => depth = 1,
+            _ => kept.push_str(token),
+        }
+        after_operator = operator.is_some();
+        rest = tail;
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn styles(symbol: &str) -> [String; 3] {
+        assert_eq!(demangle(symbol, Demangle::None), symbol);
+        [Demangle::Simplified, Demangle::Templates, Demangle::Full].map(|style| demangle(symbol, style).into_owned())
+    }
+
+    #[test]
+    fn cpp_names_have_three_levels_of_detail() {
+        assert_eq!(
+            styles("_ZN4shop4CartIiE5totalEl"),
+            ["shop::Cart::total", "shop::Cart<int>::total", "shop::Cart<int>::total(long)"]
+        );
+        assert_eq!(styles("_Z3maxIiET_S0_S0_"), ["max", "max<int>", "int max<int>(int, int)"]);
+        assert_eq!(styles("_Z4workv.cold"), ["work", "work", "work() [clone .cold]"]);
+        assert_eq!(styles("_Znwm@plt"), ["operator new@plt", "operator new@plt", "operator new(unsigned long)@plt"]);
+    }
+
+    #[test]
+    fn rust_names_lose_their_hash_unless_full() {
+        assert_eq!(
+            styles("_ZN5chain3hot17h0123456789abcdefE.llvm.123"),
+            ["chain::hot", "chain::hot", "chain::hot::h0123456789abcdef"]
+        );
+        let [simplified, templates, _] = styles("_RINvNtC3std3mem8align_ofdE");
+        assert_eq!([simplified, templates], ["std::mem::align_of", "std::mem::align_of::<f64>"]);
+    }
+
+    #[test]
+    fn simplifying_keeps_brackets_that_are_not_arguments() {
+        for (name, simplified) in [
+            ("std::operator<< <std::char_traits<char> >", "std::operator<<"),
+            ("Ptr<a<b>, c>::operator->", "Ptr::operator->"),
+            ("Less<int>::operator()<long>", "Less::operator()"),
+            ("<alloc::vec::Vec<T> as core::ops::Drop>::drop", "<alloc::vec::Vec as core::ops::Drop>::drop"),
+            ("core::ptr::<impl Cell<T>>::call::<fn() -> u8>", "core::ptr::<impl Cell>::call"),
+        ] {
+            assert_eq!(without_template_arguments(name), simplified);
+        }
+    }
+
+    #[test]
+    fn other_names_are_left_alone() {
+        for name in ["main", "i", "main.(*Cart).Total", "work.cold", "_Z", "_Rubbish", ""] {
+            assert_eq!(styles(name), [name; 3]);
+        }
+    }
+
+    #[test]
+    fn a_name_that_doubles_forty_times_stays_mangled() {
+        let digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+        let doublings: String = digits.chars().map(|last| format!("S_IS{last}_S{last}_E")).collect();
+        let symbol = format!("_Z1f1AIiE{doublings}");
+        assert_eq!(demangle(&symbol, Demangle::Full), symbol);
+    }
+}

@@ -1,0 +1,160 @@
+//! Names from symbol tables.
+
+mod extent;
+mod plt;
+mod table;
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use object::elf;
+
+use super::Image;
+use super::bytes::{Bytes, string_at};
+pub(super) use plt::Stubs;
+use table::Table;
+
+/// 24 bytes each. Chromium has under a million functions.
+const MAX_SYMBOLS: usize = 3_000_000;
+/// How many symbols may lie between an address and the start of its function: aliases, and entry points inside it.
+const MAX_NEIGHBOURS: usize = 256;
+
+/// The functions of a binary, by address.
+#[derive(Default)]
+pub struct Symbols {
+    /// Sorted by `start`. Aliases are all kept: choosing among them reads their names, which is left to the look-up.
+    entries: Vec<Entry>,
+    /// The string table of each symbol table that was read.
+    strings: Vec<Bytes>,
+}
+
+/// A function, in ELF addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol<'a> {
+    pub start: u64,
+    pub size: u64,
+    /// Not demangled, and without a version such as `@@GLIBC_2.34`.
+    pub name: Cow<'a, str>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    start: u64,
+    size: u32,
+    name_offset: u32,
+    /// An index into [`Symbols::strings`].
+    table: u8,
+    local: bool,
+    /// The symbol of an ifunc is at its resolver, not at the code that calls reach.
+    ifunc: bool,
+}
+
+impl Symbols {
+    /// From the file's own `.symtab` and `.dynsym`.
+    pub fn of(image: &Image) -> Self {
+        Self::with_debug_file(image, None)
+    }
+
+    /// Adds the `.symtab` of a debug file or of MiniDebugInfo, which leaves out what `.dynsym` has.
+    pub(super) fn with_debug_file(image: &Image, debug: Option<&Image>) -> Self {
+        let mut symbols = Self::default();
+        let full = [debug, Some(image)].into_iter().flatten().find_map(|file| Some((file, Table::full(file)?)));
+        for (file, table) in full.into_iter().chain(Table::dynamic(image).map(|table| (image, table))) {
+            symbols.add(file, table);
+        }
+        symbols.entries.sort_unstable_by_key(|entry| entry.start);
+        extent::settle_unsized(&mut symbols.entries, image);
+        symbols.entries.shrink_to_fit();
+        symbols
+    }
+
+    fn add(&mut self, file: &Image, table: Table) {
+        if self.entries.len() + table.len() > 4 * MAX_SYMBOLS {
+            return;
+        }
+        let functions = table.iter().filter(|symbol| match symbol.kind {
+            _ if symbol.section == 0 || symbol.address == 0 => false,
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            // Assembly without a `.type` line. `$x` and `.L…` mark places, not functions.
+            elf::STT_NOTYPE => {
+                file.headers.sections.get(usize::from(symbol.section)).is_some_and(|section| section.executable)
+                    && !matches!(table.strings.get(symbol.name_offset as usize), Some(b'$' | b'.' | 0))
+            }
+            _ => false,
+        });
+        // On 32-bit Arm, the lowest bit says that a function is Thumb code.
+        let mask = if file.headers.machine == elf::EM_ARM { !1 } else { !0 };
+        let room = MAX_SYMBOLS - self.entries.len();
+        self.entries.extend(functions.take(room).map(|symbol| Entry {
+            start: symbol.address & mask,
+            size: u32::try_from(symbol.size).unwrap_or(1),
+            name_offset: symbol.name_offset,
+            table: self.strings.len() as u8,
+            local: symbol.local,
+            ifunc: symbol.kind == elf::STT_GNU_IFUNC,
+        }));
+        self.strings.push(table.strings);
+    }
+
+    /// The innermost function that `elf_address` lies in, under its most public name.
+    pub fn covering(&self, elf_address: u64) -> Option<Symbol<'_>> {
+        let after = self.entries.partition_point(|entry| entry.start <= elf_address);
+        let nearest_first = self.entries.get(..after)?.iter().rev().take(MAX_NEIGHBOURS);
+        let mut covering = nearest_first.filter(|entry| elf_address - entry.start < u64::from(entry.size)).peekable();
+        let start = covering.peek()?.start;
+        let aliases = covering.take_while(|entry| entry.start == start);
+        self.symbol(aliases.max_by_key(|entry| self.merit(entry))?)
+    }
+
+    /// The most public name of the ifunc whose resolver is at `elf_address`.
+    fn ifunc_at(&self, elf_address: u64) -> Option<Symbol<'_>> {
+        let from = self.entries.partition_point(|entry| entry.start < elf_address);
+        let aliases = self.entries.get(from..)?.iter().take(MAX_NEIGHBOURS);
+        let ifuncs = aliases.filter(|entry| entry.start == elf_address && entry.ifunc);
+        self.symbol(ifuncs.max_by_key(|entry| self.merit(entry))?)
+    }
+
+    /// Orders aliases: `malloc` is above `__libc_malloc`, which is above the local `__GI___libc_malloc`.
+    fn merit(&self, entry: &Entry) -> impl Ord {
+        let name = self.name(entry).unwrap_or_default();
+        let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+        (!name.is_empty(), !entry.ifunc, !entry.local, Reverse((underscores, name.len(), name)))
+    }
+
+    fn name(&self, entry: &Entry) -> Option<&[u8]> {
+        let versioned = string_at(self.strings.get(usize::from(entry.table))?, entry.name_offset as usize)?;
+        versioned.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty())
+    }
+
+    fn symbol(&self, entry: &Entry) -> Option<Symbol<'_>> {
+        let name = String::from_utf8_lossy(self.name(entry)?).into_owned().into();
+        Some(Symbol { start: entry.start, size: entry.size.into(), name })
+    }
+
+    /// Every function by address, once under each of its names.
+    pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.entries.chunk_by(|a, b| a.start == b.start).flat_map(|aliases| {
+            let mut aliases: Vec<_> = aliases.iter().filter_map(|entry| self.symbol(entry)).collect();
+            aliases.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            aliases.dedup_by(|a, b| a.name == b.name);
+            aliases
+        })
+    }
+
+    /// How many distinct addresses have a name.
+    pub(super) fn count(&self) -> usize {
+        self.entries.chunk_by(|a, b| a.start == b.start).count()
+    }
+
+    pub(super) fn index_bytes(&self) -> usize {
+        size_of_val(self.entries.as_slice())
+    }
+
+    pub(super) fn content(&self) -> impl Iterator<Item = &Bytes> {
+        self.strings.iter()
+    }
+
+    pub(super) fn detach(&mut self) {
+        self.strings.iter_mut().for_each(Bytes::detach);
+    }
+}

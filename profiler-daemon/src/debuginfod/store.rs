@@ -1,0 +1,78 @@
+//! The folder of downloaded files: `BUILD_ID.debug`, with the time of last use as the modification time.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+const PARTIAL_PREFIX: &str = ".partial-";
+/// A partial file that has not grown for this long was left by a process that died.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+pub struct Store {
+    pub folder: PathBuf,
+    pub limit_bytes: u64,
+}
+
+impl Store {
+    pub fn path(&self, build_id: &str) -> PathBuf {
+        self.folder.join(format!("{build_id}.debug"))
+    }
+
+    /// Whether the file is there. If so, it counts as just used.
+    pub fn touch(&self, build_id: &str) -> bool {
+        let file = File::open(self.path(build_id));
+        // A folder that is read-only still serves what it has.
+        file.map(|file| file.set_modified(SystemTime::now())).is_ok()
+    }
+
+    /// Stores a download. It appears under its name only when it is whole.
+    pub fn add(&self, build_id: &str, mut content: impl Read, announced_bytes: Option<u64>) -> io::Result<()> {
+        let too_large = || io::Error::other("the file is larger than the whole cache; raise debuginfod.cache_size");
+        if announced_bytes.is_some_and(|bytes| bytes > self.limit_bytes) {
+            return Err(too_large());
+        }
+        // Proxies and captive portals answer 200 with a web page.
+        let mut magic = [0; 4];
+        content.read_exact(&mut magic)?;
+        if magic != object::elf::ELFMAG {
+            return Err(io::Error::other("the answer is not an ELF file"));
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        self.make_room(announced_bytes.unwrap_or(0))?;
+        let mut partial = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(&self.folder)?;
+        let bytes = io::copy(&mut magic.chain(content).take(self.limit_bytes.saturating_add(1)), &mut partial)?;
+        if bytes > self.limit_bytes {
+            return Err(too_large());
+        }
+        self.make_room(bytes)?;
+        partial.as_file().sync_all()?;
+        partial.persist(self.path(build_id))?;
+        Ok(())
+    }
+
+    /// Deletes the files used longest ago until `needed_bytes` more fit. Files of other names are not ours to delete.
+    fn make_room(&self, needed_bytes: u64) -> io::Result<()> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata()) else { continue };
+            let used = metadata.modified()?;
+            if name.strip_suffix(".debug").is_some_and(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit())) {
+                files.push((used, metadata.len(), entry.path()));
+            } else if name.starts_with(PARTIAL_PREFIX) && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        files.sort_unstable();
+        let mut total_bytes = needed_bytes;
+        for (_, bytes, path) in files.into_iter().rev() {
+            total_bytes = total_bytes.saturating_add(bytes);
+            if total_bytes > self.limit_bytes {
+                // Another profilerd that shares the folder may have been first.
+                let _ = fs::remove_file(path);
+            }
+        }
+        Ok(())
+    }
+}
