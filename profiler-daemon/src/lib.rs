@@ -19,6 +19,9 @@ mod debuginfod;
 
 mod binary;
 
+mod usage;
+mod workload;
+
 mod live;
 
 mod profile;

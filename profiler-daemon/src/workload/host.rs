@@ -1,0 +1,169 @@
+//! Finds the names of containers and pods in the files that their runtimes keep on the host.
+//!
+//! Those files also hold each container's command and environment. The parser steps over both and keeps neither.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{BufReader, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::profile::Text;
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_FOLDER_ENTRIES: usize = 20_000;
+
+/// Each holds `NAMESPACE/ID/config.json`.
+const CONTAINERD_TASKS: [&str; 3] = [
+    "run/containerd/io.containerd.runtime.v2.task",
+    "run/k3s/containerd/io.containerd.runtime.v2.task",
+    "run/k0s/containerd/io.containerd.runtime.v2.task",
+];
+/// Of CRI-O and Podman. Each holds `ID/userdata/config.json` and the lists of containers.
+const CONTAINER_STORES: [&str; 2] =
+    ["run/containers/storage/overlay-containers", "var/lib/containers/storage/overlay-containers"];
+const DOCKER_DATA: [&str; 2] = ["var/lib/docker", "var/snap/docker/common/var-lib-docker"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub container: Option<Text>,
+    pub pod: Option<Text>,
+    pub namespace: Option<Text>,
+}
+
+type Annotations = HashMap<String, String>;
+
+impl Names {
+    /// From an OCI config's annotations, or from Docker's labels.
+    fn from_annotations(annotations: &Annotations) -> Self {
+        let first = |keys: &[&str]| keys.iter().find_map(|key| annotations.get(*key).and_then(|value| known(value)));
+        Self {
+            container: first(&["io.kubernetes.cri.container-name", "io.kubernetes.container.name", "nerdctl/name"]),
+            pod: first(&["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]),
+            namespace: first(&["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"]),
+        }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            container: self.container.or(other.container),
+            pod: self.pod.or(other.pod),
+            namespace: self.namespace.or(other.namespace),
+        }
+    }
+}
+
+/// The host's file system.
+pub struct Host {
+    pub root: PathBuf,
+}
+
+impl Host {
+    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> Names {
+        let mut names = Names::default();
+        // A runtime writes its own files before the container starts; the kubelet links the log only afterwards.
+        for source in [Self::oci_config, Self::docker, Self::kubelet_log, Self::podman] {
+            if let Some(found) = container_id.filter(|_| names.container.is_none()).and_then(|id| source(self, id)) {
+                names = names.or(found);
+            }
+        }
+        match pod_uid.filter(|_| names.pod.is_none()).and_then(|uid| self.kubelet_pod(uid)) {
+            Some(found) => names.or(found),
+            None => names,
+        }
+    }
+
+    fn oci_config(&self, id: &str) -> Option<Names> {
+        #[derive(Deserialize)]
+        struct Config {
+            annotations: Annotations,
+        }
+        let tasks = CONTAINERD_TASKS.iter().map(|tasks| self.root.join(tasks));
+        let namespaces = tasks.flat_map(|tasks| entries(&tasks).map(move |namespace| tasks.join(namespace)));
+        let stores = CONTAINER_STORES.iter().map(|store| self.root.join(store).join(id).join("userdata"));
+        let mut bundles = namespaces.map(|namespace| namespace.join(id)).chain(stores);
+        let config: Config = bundles.find_map(|bundle| read_json(&bundle.join("config.json")))?;
+        Some(Names::from_annotations(&config.annotations))
+    }
+
+    fn docker(&self, id: &str) -> Option<Names> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        struct Settings {
+            data_root: String,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct State {
+            name: String,
+            #[serde(default)]
+            config: Config,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Config {
+            labels: Option<Annotations>,
+        }
+        let settings: Option<Settings> = read_json(&self.root.join("etc/docker/daemon.json"));
+        let mut folders = settings.iter().map(|it| it.data_root.trim_start_matches('/')).chain(DOCKER_DATA);
+        let state: State = folders
+            .find_map(|data| read_json(&self.root.join(data).join("containers").join(id).join("config.v2.json")))?;
+        let own = Names { container: known(state.name.trim_start_matches('/')), ..Names::default() };
+        Some(Names::from_annotations(&state.config.labels.unwrap_or_default()).or(own))
+    }
+
+    /// The links are named `POD_NAMESPACE_CONTAINER-ID.log`, and none of those names can hold a `_`.
+    fn kubelet_log(&self, id: &str) -> Option<Names> {
+        let suffix = format!("-{id}.log");
+        entries(&self.root.join("var/log/containers")).find_map(|name| {
+            let (pod, rest) = name.strip_suffix(&suffix)?.split_once('_')?;
+            let (namespace, container) = rest.split_once('_')?;
+            Some(Names { container: known(container), pod: known(pod), namespace: known(namespace) })
+        })
+    }
+
+    /// The folders are named `NAMESPACE_POD_UID`.
+    fn kubelet_pod(&self, uid: &str) -> Option<Names> {
+        let suffix = format!("_{uid}");
+        entries(&self.root.join("var/log/pods")).find_map(|name| {
+            let (namespace, pod) = name.strip_suffix(&suffix)?.split_once('_')?;
+            Some(Names { container: None, pod: known(pod), namespace: known(namespace) })
+        })
+    }
+
+    fn podman(&self, id: &str) -> Option<Names> {
+        #[derive(Deserialize)]
+        struct Container {
+            id: String,
+            #[serde(default)]
+            names: Vec<String>,
+        }
+        // Containers started with `--rm` are in the volatile list.
+        let lists = CONTAINER_STORES.iter().flat_map(|store| {
+            ["containers.json", "volatile-containers.json"].map(|list| self.root.join(store).join(list))
+        });
+        let mut containers = lists.filter_map(|list| read_json::<Vec<Container>>(&list)).flatten();
+        let container = containers.find(|container| container.id == id)?;
+        Some(Names { container: known(container.names.first()?), ..Names::default() })
+    }
+}
+
+/// No runtime allows a name longer than a DNS name.
+fn known(name: &str) -> Option<Text> {
+    (1..=253).contains(&name.len()).then(|| name.into())
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().take(MAX_FOLDER_ENTRIES);
+    entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    // Without the flag, opening a FIFO would wait for a writer.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    serde_json::from_reader(BufReader::new(file.take(MAX_FILE_BYTES))).ok()
+}
