@@ -9,6 +9,7 @@ mod http;
 mod metrics;
 mod namespace;
 mod record;
+mod recorder;
 mod scratch;
 mod wait;
 
@@ -24,6 +25,7 @@ pub use http::{Reply, free_port, get, try_get};
 pub use metrics::Metrics;
 pub use namespace::Namespace;
 pub use record::{RATE_HZ, Recording};
+pub use recorder::Recorder;
 pub use rustix::process::Signal;
 pub use scratch::{Outcome, Scratch};
 pub use wait::{wait_for, wait_until};
@@ -35,14 +37,17 @@ pub fn repository() -> &'static Path {
 
 /// The `profilerd` under test: `TEST_PROFILERD`, or the one that cargo built beside this test.
 pub fn profilerd_path() -> PathBuf {
-    let path = env::var_os("TEST_PROFILERD").map_or_else(
-        || {
-            let test = env::current_exe().expect("the test knows its own path");
-            test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").join("profilerd")
-        },
-        PathBuf::from,
-    );
-    path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}; run `cargo build --workspace`", path.display()))
+    let path = unchecked_profilerd_path();
+    assert!(path.is_file(), "{} is missing; run `cargo build --workspace`", path.display());
+    path
+}
+
+fn unchecked_profilerd_path() -> PathBuf {
+    if let Some(path) = env::var_os("TEST_PROFILERD") {
+        return std::path::absolute(path).expect("TEST_PROFILERD is a path");
+    }
+    let test = env::current_exe().expect("the test knows its own path");
+    test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").join("profilerd")
 }
 
 /// Where `cargo xtask test` installed the conda-forge environment `name`; its programs are in `bin`.

@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use tempfile::TempDir;
 
-use crate::{Child, command, profilerd_path, repository};
+use crate::{Child, command, profilerd_path, repository, unchecked_profilerd_path};
 
 /// A temporary folder, removed on drop. Its commands run inside it, and know `$PROGRAMS` (the sources in
 /// `tests/programs`) and `$PROFILER` (the `profilerd` under test).
@@ -80,7 +80,7 @@ impl Scratch {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = command(program);
         command.current_dir(self.path()).stdin(Stdio::null());
-        command.env("PROGRAMS", repository().join("tests/programs")).env("PROFILER", profilerd_path());
+        command.env("PROGRAMS", repository().join("tests/programs")).env("PROFILER", unchecked_profilerd_path());
         command.env("XDG_CACHE_HOME", self.join(".cache")).env("GOCACHE", repository().join("target/go-cache"));
         command
     }

@@ -51,7 +51,7 @@ fn clippy() -> Result<()> {
     install::command_from_apt("cc", "build-essential")?;
     // `internals` makes code public, and so hides that it is dead.
     command("cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    command("cargo clippy --locked --workspace --all-targets --all-features -- -D warnings").run()
+    command("cargo clippy --locked --workspace --all-targets --test guest --all-features -- -D warnings").run()
 }
 
 fn clippy_ebpf() -> Result<()> {

@@ -3,10 +3,12 @@
 mod ebpf;
 mod install;
 mod lint;
+mod package;
 mod run;
 mod shell;
 mod test;
 mod tools;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,10 @@ enum Task {
     Lint,
     /// Rebuild the committed eBPF objects
     BuildEbpf,
+    /// Boot kernels in QEMU and profile the whole machine there
+    Vm(vm::Args),
+    /// Build a .deb and a tarball in target/package
+    Package,
 }
 
 fn main() -> ExitCode {
@@ -49,5 +55,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Tools { full } => install::test_tools(Tier::new(full)),
         Task::Lint => lint::run(),
         Task::BuildEbpf => ebpf::build(),
+        Task::Vm(args) => vm::run(args),
+        Task::Package => package::run(),
     }
 }

@@ -4,9 +4,9 @@ use std::{env, thread};
 
 use anyhow::Result;
 
-use crate::install;
 use crate::shell::{Run, announce, build_profilerd, command, is_root};
 use crate::tools::Tier;
+use crate::{install, vm};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,5 +37,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     // A test keeps a program and its profiler busy, and a starved profiler loses samples.
     let threads = thread::available_parallelism()?.get().div_ceil(2);
-    test.arg("--").arg(format!("--test-threads={threads}")).args(&args.filter).run()
+    let tests = test.arg("--").arg(format!("--test-threads={threads}")).args(&args.filter).run();
+    let guests = if args.filter.is_none() { vm::test(tier) } else { Ok(()) };
+    tests.and(guests)
 }

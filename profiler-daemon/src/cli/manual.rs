@@ -1,8 +1,37 @@
-//! `profilerd manual`.
+//! `profilerd manual`: the man pages and shell completions that packages ship.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::CommandFactory;
+use clap_complete::Shell;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The `share` folder to write into, such as /usr/local/share
+    share: PathBuf,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+const COMPLETIONS: [(Shell, &str, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions", "profilerd"),
+    (Shell::Fish, "fish/vendor_completions.d", "profilerd.fish"),
+    (Shell::Zsh, "zsh/vendor-completions", "_profilerd"),
+];
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    write(&args.share).with_context(|| format!("cannot write into {}", args.share.display()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(share: &Path) -> std::io::Result<()> {
+    let make_folder = |name| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(super::Cli::command(), make_folder("man/man1")?)?;
+    for (shell, folder, file) in COMPLETIONS {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut super::Cli::command(), "profilerd", &mut script);
+        fs::write(make_folder(folder)?.join(file), script)?;
+    }
+    Ok(())
 }

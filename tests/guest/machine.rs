@@ -1,0 +1,164 @@
+//! Profiling the whole machine, on each kernel and architecture. No guest mounts tracefs, and all have Debian's
+//! `kernel.perf_event_paranoid` of 3.
+
+use std::fs;
+
+use profiler_tests::{Folded, Recorder, Scratch};
+
+use crate::guest;
+
+const RATE_HZ: u32 = 97;
+const CHAIN: &str = "_start > ... > main > outer > middle > hot";
+/// Under emulation, starting a program takes a visible share of its samples.
+const SHARE: f64 = 0.9;
+
+/// Profiles the whole machine while `script` runs.
+fn record(scratch: &Scratch, script: &str) -> Folded {
+    let mut recorder = start(scratch);
+    scratch.sh(script);
+    recorder.stop()
+}
+
+fn start(scratch: &Scratch) -> Recorder<'_> {
+    Recorder::start(scratch, &["--frequency", &RATE_HZ.to_string()])
+}
+
+#[track_caller]
+fn assert_seconds(profile: &Folded, seconds: f64) {
+    let delivered = profile.total() as f64 / (seconds * f64::from(RATE_HZ));
+    assert!((0.8..1.25).contains(&delivered), "{} samples for {seconds} s:\n{profile}", profile.total());
+}
+
+/// A kernel setting, put back on drop.
+struct Setting {
+    path: String,
+    before: String,
+}
+
+impl Setting {
+    fn change(path: &str, value: &str) -> Self {
+        let before = fs::read_to_string(path).unwrap();
+        fs::write(path, value).unwrap();
+        Self { path: path.to_owned(), before }
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.path, &self.before);
+    }
+}
+
+#[test]
+fn doctor_finds_the_machine_fit() {
+    guest().sh("$PROFILER doctor");
+}
+
+#[test]
+fn programs_have_whole_stacks_with_and_without_frame_pointers() {
+    let profile = record(&guest(), "./chain 3000; ./chain-fp 3000");
+    for program in ["chain", "chain-fp"] {
+        profile.of(program).assert_share(CHAIN, SHARE);
+        assert_seconds(&profile.of(program), 3.0);
+    }
+}
+
+#[test]
+fn a_program_that_ran_first_has_whole_stacks() {
+    let scratch = guest();
+    let _program = scratch.spawn("exec ./chain 1000000");
+    record(&scratch, "./chain-fp 2000").of("chain").assert_share(CHAIN, 0.97);
+}
+
+#[test]
+fn hard_shapes_of_stack_are_unwound() {
+    let shapes = [
+        ("signal", "main > interrupted > ... > handler > hot"),
+        ("vdso", "main > call_vdso"),
+        ("libc", "main > call_libc"),
+        ("tiny", "main > call_tiny"),
+        ("noreturn", "main > ends_in_call > never_returns > hot"),
+        ("frames", "main > large_frame > variable_frame > hot"),
+        ("deep 900", &format!("main > {}hot", "recurse > ".repeat(901))),
+        ("kernel", "main > call_kernel > ... > vfs_read"),
+    ];
+    let scratch = guest();
+    // A link for each shape gives each process a name of its own.
+    let script =
+        shapes.iter().enumerate().map(|(index, (shape, _))| format!("ln -s shapes s{index}; ./s{index} {shape}\n"));
+    let profile = record(&scratch, &script.collect::<String>());
+    for (index, (_, chain)) in shapes.iter().enumerate() {
+        profile.of(&format!("s{index}")).assert_share(&format!("^ > _start > ... > {chain}"), 0.85);
+    }
+}
+
+/// Without it, the arm64 guest would pass the other checks with plain return addresses.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn pointers_are_authenticated() {
+    let scratch = guest();
+    scratch.sh("grep -qw paca /proc/cpuinfo");
+    let paciasp = 0xd503_233f_u32.to_le_bytes();
+    assert!(fs::read(scratch.join("chain")).unwrap().chunks(4).any(|instruction| instruction == paciasp));
+}
+
+#[test]
+fn a_module_loaded_after_the_start_is_named() {
+    let scratch = guest();
+    let script = "insmod brd.ko rd_nr=1 rd_size=65536
+        timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]";
+    let submitting = record(&scratch, script).of("dd").holding("__submit_bio > .*");
+    assert!(submitting.total() >= 20, "{submitting}");
+    submitting.assert_share(r"^ > ... > __submit_bio > ... > brd_submit_bio_\[k\]", 0.8);
+}
+
+#[test]
+fn kernel_threads_have_whole_kernel_stacks_and_idle_is_left_out() {
+    let scratch = guest();
+    scratch.sh("insmod loop.ko; dd if=/dev/zero of=disk bs=1M count=64 status=none; busybox losetup /dev/loop0 disk");
+    let script = "timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/loop0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]
+        sleep 2; busybox losetup -d /dev/loop0";
+    let profile = record(&scratch, script);
+    let workers = profile.filter(|stack| stack.starts_with("kworker/"));
+    assert!(workers.count("loop_process_work") >= 20, "{profile}");
+    workers.assert_share(r"^ > ret_from_fork.* > ... > kthread_\[k\] > worker_thread_\[k\]", 0.95);
+    // Two seconds of two idle CPUs would be 388 samples. Interrupts that they serve are work, and stay.
+    let idle = profile.filter(|stack| stack.starts_with("swapper"));
+    assert!(idle.total() < 100, "{idle}");
+}
+
+#[test]
+fn a_cpu_is_sampled_after_it_comes_online() {
+    let scratch = guest();
+    let online = "/sys/devices/system/cpu/cpu1/online";
+    let _offline = Setting::change(online, "0");
+    let mut recorder = start(&scratch);
+    // Two programs, of which the first finds the CPU new and the second finds it back.
+    for program in ["chain", "chain-fp"] {
+        scratch.sh(&format!("echo 1 > {online}; sleep 3; taskset -c 1 ./{program} 3000; echo 0 > {online}"));
+    }
+    let profile = recorder.stop();
+    for program in ["chain", "chain-fp"] {
+        assert_seconds(&profile.of(program), 3.0);
+        profile.of(program).assert_share(CHAIN, SHARE);
+    }
+}
+
+#[test]
+fn a_rate_above_the_kernels_limit_is_clamped_with_a_warning() {
+    let scratch = guest();
+    let _limit = Setting::change("/proc/sys/kernel/perf_event_max_sample_rate", &RATE_HZ.to_string());
+    let recording = scratch.record(&[], "./chain 3000");
+    assert!(recording.stderr.contains("perf_event_max_sample_rate"), "{}", recording.stderr);
+    assert_seconds(&recording.of("chain"), 3.0);
+}
+
+#[test]
+fn hidden_kernel_addresses_give_one_warning_and_no_wrong_name() {
+    let scratch = guest();
+    let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
+    let mut recorder = start(&scratch);
+    scratch.sh("./shapes kernel");
+    recorder.stop().of("shapes").assert_share(r"main > call_kernel > ... > \[kernel\]", 0.85);
+    assert_eq!(recorder.log().lines().filter(|line| line.contains("kptr_restrict")).count(), 1, "{}", recorder.log());
+}

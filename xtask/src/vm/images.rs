@@ -1,0 +1,66 @@
+//! Kernels and root file systems from the distributions' packages, made once and kept in `target/vm`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::machine::Machine;
+use crate::install;
+use crate::shell::{Run, announce, as_root, target};
+
+const KERNEL_SUITE: &str = "bookworm";
+/// Those that the checks load.
+const MODULES: &str = "brd loop";
+const SMALL_ROOT: &str = "bash,busybox,coreutils,libgcc-s1,python3-minimal,util-linux";
+const SYSTEMD_ROOT: &str = "busybox,systemd";
+
+/// Packs the root `$1` as an initramfs, without what no check reads.
+const PACK_ROOT: &str = r#"cd "$1" && rm -rf usr/share/doc usr/share/info usr/share/locale usr/share/man usr/lib/*/gconv &&
+    find . -xdev ! -path './var/cache/apt/*' ! -path './var/lib/apt/lists/*' | cpio --quiet -o -H newc >"$OUT/root.cpio""#;
+
+/// A folder with the `vmlinuz` of a Debian kernel package, and some of its modules.
+pub fn kernel(machine: &Machine, package: &str) -> Result<PathBuf> {
+    let hook = format!(
+        r#"cd "$1" && cat boot/vmlinuz-* >"$OUT/vmlinuz" && for module in {MODULES}; do
+            find . -name "$module.ko*" -exec xz -dcf {{}} + >"$OUT/$module.ko"; done"#
+    );
+    bootstrap(
+        package,
+        machine,
+        KERNEL_SUITE,
+        ["--variant=extract", &format!("--include={package}"), &format!("--extract-hook={hook}")],
+    )
+}
+
+/// A shell and a few tools, only unpacked, so that no foreign code runs outside the guest.
+pub fn small_root(machine: &Machine) -> Result<PathBuf> {
+    let options = ["--variant=extract", &format!("--include={SMALL_ROOT}"), &format!("--extract-hook={PACK_ROOT}")];
+    Ok(bootstrap(&format!("small-{}", machine.debian), machine, &host_suite()?, options)?.join("root.cpio"))
+}
+
+/// A minimal installation that boots with systemd.
+pub fn systemd_root(machine: &Machine) -> Result<PathBuf> {
+    let options = ["--variant=apt", &format!("--include={SYSTEMD_ROOT}"), &format!("--customize-hook={PACK_ROOT}")];
+    Ok(bootstrap(&format!("systemd-{}", machine.debian), machine, &host_suite()?, options)?.join("root.cpio"))
+}
+
+/// The guests run what this machine links, so they get its release of the C library.
+fn host_suite() -> Result<String> {
+    let release = fs::read_to_string("/etc/os-release")?;
+    let codename = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    Ok(codename.context("/etc/os-release names no release")?.trim_matches('"').to_owned())
+}
+
+/// Has mmdebstrap lay out packages in a temporary root, from which a hook copies what is wanted to `$OUT`.
+fn bootstrap(name: &str, machine: &Machine, suite: &str, options: [&str; 3]) -> Result<PathBuf> {
+    let folder = target("vm").join(name);
+    install::once(&folder.join(".made"), &format!("{suite} {options:?}"), || {
+        announce(&format!("downloading {name} ({suite}) into {}", folder.display()));
+        fs::create_dir_all(&folder)?;
+        let mut mmdebstrap = as_root("env");
+        mmdebstrap.arg(format!("OUT={}", folder.display())).args(["mmdebstrap", "--quiet", "--format=null"]);
+        mmdebstrap.args(["--architectures", machine.debian]).args(options).arg(suite).run()
+    })?;
+    Ok(folder)
+}

@@ -1,0 +1,82 @@
+//! The architectures of the guests, and building for them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::install;
+use crate::shell::{build_executable, command, target};
+
+pub struct Machine {
+    /// As Rust, GCC and QEMU have it.
+    pub name: &'static str,
+    pub debian: &'static str,
+    pub qemu_package: &'static str,
+    pub qemu_options: &'static str,
+    pub console: &'static str,
+    /// What distributions harden their C code with.
+    hardening: &'static str,
+}
+
+pub const X86_64: Machine = Machine {
+    name: "x86_64",
+    debian: "amd64",
+    qemu_package: "qemu-system-x86",
+    qemu_options: "-machine pc -cpu qemu64",
+    console: "ttyS0",
+    hardening: "-fcf-protection",
+};
+
+pub const ARM64: Machine = Machine {
+    name: "aarch64",
+    debian: "arm64",
+    qemu_package: "qemu-system-arm",
+    // QEMU's own signing algorithm for pointers, since emulating Arm's slows the guest several times over.
+    qemu_options: "-machine virt -cpu max,pauth-impdef=on,sve=off",
+    console: "ttyAMA0",
+    hardening: "-mbranch-protection=standard",
+};
+
+impl Machine {
+    pub fn host() -> &'static Self {
+        if cfg!(target_arch = "aarch64") { &ARM64 } else { &X86_64 }
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.name != Self::host().name
+    }
+
+    fn compiler(&self) -> String {
+        format!("{}-linux-gnu-gcc", self.name)
+    }
+
+    fn triple(&self) -> String {
+        format!("{}-unknown-linux-gnu", self.name)
+    }
+
+    pub fn install_compilers(&self) -> Result<()> {
+        if !self.is_foreign() {
+            return Ok(());
+        }
+        let gcc = format!("gcc-{}-linux-gnu", self.name.replace('_', "-"));
+        install::apt(&[&gcc, &format!("libc6-dev-{}-cross", self.debian)])?;
+        install::rustup(&format!("target add {}", self.triple()), &format!("lib/rustlib/{}", self.triple()))
+    }
+
+    pub fn cc(&self) -> Command {
+        command(&format!("{} -O2 {}", self.compiler(), self.hardening))
+    }
+
+    /// Builds one target of the workspace, where `kind` is `--bin` or `--test`.
+    pub fn build(&self, kind: &str, name: &str) -> Result<PathBuf> {
+        let mut cargo = command(&format!("cargo build --locked --workspace {kind} {name}"));
+        if self.is_foreign() {
+            let linker = format!("CARGO_TARGET_{}_LINKER", self.triple().to_uppercase().replace('-', "_"));
+            cargo.args(["--target", &self.triple()]).env(linker, self.compiler());
+            // A folder of its own, so that this long build does not lock out the native ones.
+            cargo.env("CARGO_TARGET_DIR", target("cross"));
+        }
+        build_executable(&mut cargo, name)
+    }
+}

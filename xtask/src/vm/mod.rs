@@ -1,0 +1,126 @@
+//! `cargo xtask vm`: boots real kernels in QEMU and runs the checks of `tests/guest` inside, for all that must not be
+//! done to the developer's machine. Software emulation and no network device, so it runs anywhere and reaches nothing.
+
+mod images;
+mod machine;
+mod payload;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::install;
+use crate::shell::{announce, command};
+use crate::tools::Tier;
+use machine::{ARM64, Machine, X86_64};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The guests to boot [default: 6.1]
+    guests: Vec<Guest>,
+    /// Boot every guest
+    #[arg(long, conflicts_with = "guests")]
+    full: bool,
+    /// Run only the checks whose names contain this
+    #[arg(long)]
+    only: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Guest {
+    /// Debian 12's kernel on x86-64: the oldest that is tested, with the strictest verifier
+    #[value(name = "6.1")]
+    Linux6_1,
+    /// Debian 13's kernel on x86-64
+    #[value(name = "6.12")]
+    Linux6_12,
+    /// Linux 6.1 on arm64, with pointer authentication
+    Arm64,
+    /// Linux 6.1 with systemd, for the unit and the package
+    Systemd,
+}
+
+impl Guest {
+    fn machine(self) -> &'static Machine {
+        match self {
+            Self::Linux6_1 | Self::Linux6_12 => &X86_64,
+            Self::Arm64 => &ARM64,
+            Self::Systemd => Machine::host(),
+        }
+    }
+
+    fn kernel_package(self) -> String {
+        let series = if self == Self::Linux6_12 { "-6.12" } else { "" };
+        format!("linux-image{series}-cloud-{}", self.machine().debian)
+    }
+
+    /// The modules of `tests/guest` that it runs, in this order. Lockdown cannot be undone, so it comes last.
+    fn checks(self) -> &'static [&'static str] {
+        if self == Self::Systemd { &["systemd::"] } else { &["machine::", "lockdown::"] }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let guests = if args.guests.is_empty() { guests_of(Tier::new(args.full)) } else { &args.guests };
+    check_all(guests, args.only.as_deref())
+}
+
+pub fn test(tier: Tier) -> Result<()> {
+    check_all(guests_of(tier), None)
+}
+
+fn guests_of(tier: Tier) -> &'static [Guest] {
+    if tier == Tier::Full { Guest::value_variants() } else { &[Guest::Linux6_1] }
+}
+
+fn check_all(guests: &[Guest], only: Option<&str>) -> Result<()> {
+    let mut failed = Vec::new();
+    for &guest in guests {
+        if let Err(error) = check(guest, only) {
+            eprintln!("xtask: {error:#}");
+            failed.push(guest.name());
+        }
+    }
+    ensure!(failed.is_empty(), "these guests failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn check(guest: Guest, only: Option<&str>) -> Result<()> {
+    let machine = guest.machine();
+    let with_systemd = guest == Guest::Systemd;
+    install::apt(&["build-essential", "cpio", "debian-archive-keyring", "mmdebstrap", machine.qemu_package])?;
+    let kernel = images::kernel(machine, &guest.kernel_package())?;
+    let root = if with_systemd { images::systemd_root(machine)? } else { images::small_root(machine)? };
+    let checks = only.map_or_else(|| guest.checks().to_vec(), |only| vec![only]);
+    let initramfs = payload::initramfs(machine, &root, &kernel, &checks, with_systemd)?;
+
+    announce(&format!("booting the guest {}", guest.name()));
+    let passed = boot(machine, &kernel.join("vmlinuz"), initramfs.path())?;
+    ensure!(passed == checks.len(), "the guest {} did not report success", guest.name());
+    Ok(())
+}
+
+/// Shows the guest's console until it powers off, and counts the runs of checks that passed.
+fn boot(machine: &Machine, kernel: &Path, initramfs: &Path) -> Result<usize> {
+    let mut qemu = command(&format!("timeout --foreground 30m qemu-system-{} {}", machine.name, machine.qemu_options));
+    qemu.args("-accel tcg -smp 2 -m 2G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).arg("-append");
+    qemu.arg(format!("console={} quiet panic=-1 oops=panic profilerd.guest", machine.console));
+    let mut running = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start QEMU")?;
+    let mut passed = 0;
+    for line in BufReader::new(running.stdout.take().context("QEMU has no console")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        println!("{line}");
+        passed += usize::from(line.contains("test result: ok.") && !line.contains(" 0 passed"));
+    }
+    let status = running.wait()?;
+    ensure!(status.success(), "QEMU ended with {status}");
+    Ok(passed)
+}

@@ -1,0 +1,60 @@
+//! What a guest gets from this repository, in `/opt/guest`.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::machine::Machine;
+use crate::package::{Tree, VERSION};
+use crate::shell::{Run, announce, command, repository, target};
+
+/// The C programs that the checks profile: the name in the guest, then the source and flags in `tests/programs`.
+const PROGRAMS: &[(&str, &str)] = &[
+    ("chain", "chain.c -fomit-frame-pointer"),
+    ("chain-fp", "chain.c -fno-omit-frame-pointer"),
+    ("shapes", "shapes.c -fomit-frame-pointer"),
+];
+
+/// The root's archive with the payload's behind it, which the kernel unpacks one over the other.
+pub fn initramfs(
+    machine: &Machine,
+    root: &Path,
+    kernel: &Path,
+    checks: &[&str],
+    with_packages: bool,
+) -> Result<NamedTempFile> {
+    let overlay = TempDir::new()?;
+    let guest = overlay.path().join("opt/guest");
+    let sources = repository().join("tests/programs");
+    fs::create_dir_all(&guest)?;
+    fs::copy(repository().join("tests/guest/init.sh"), overlay.path().join("init"))?;
+    fs::write(guest.join("wanted"), checks.join("\n") + "\n")?;
+    command("cp --recursive").arg(&sources).arg(guest.join("sources")).run()?;
+    command("find").arg(kernel).args("-name *.ko -exec cp {}".split(' ')).arg(&guest).arg(";").run()?;
+
+    announce(&format!("building profilerd and the checks for {}", machine.name));
+    machine.install_compilers()?;
+    let profilerd = machine.build("--bin", "profilerd")?;
+    fs::copy(machine.build("--test", "guest")?, guest.join("checks"))?;
+    for (name, arguments) in PROGRAMS {
+        machine.cc().args(arguments.split(' ')).arg("-o").arg(guest.join(name)).current_dir(&sources).run()?;
+    }
+    if with_packages {
+        let tree = Tree::new(&profilerd)?;
+        for (name, version) in [("old.deb", VERSION), ("new.deb", &format!("{VERSION}+1"))] {
+            fs::rename(tree.write_deb(&guest, version, "none")?, guest.join(name))?;
+        }
+    } else {
+        fs::copy(profilerd, guest.join("profilerd"))?;
+    }
+
+    let mut initramfs = NamedTempFile::new_in(target("vm"))?;
+    io::copy(&mut File::open(root)?, &mut initramfs)?;
+    let mut pack = command("sh -ec");
+    pack.arg("chmod -R a+rX .; find . -mindepth 1 | cpio --quiet -o -H newc -R 0:0").current_dir(overlay.path());
+    pack.stdout(initramfs.as_file().try_clone()?).run()?;
+    Ok(initramfs)
+}
