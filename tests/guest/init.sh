@@ -17,7 +17,7 @@ fi
 
 mkdir -p /busybox /mnt /proc /sys /tmp
 chmod 1777 /tmp
-busybox --install -s /busybox
+"$(command -v busybox)" --install -s /busybox
 # A root that is a mount like any other, which namespaces and sandboxes need and an initramfs is not.
 if [ "${1-}" != mounted ]; then
     busybox mount --bind / /mnt
