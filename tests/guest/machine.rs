@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use profiler_tests::{Folded, Recorder, Scratch};
+use profiler_tests::{Cgroup, Folded, Recorder, Scratch};
 
 use crate::guest;
 
@@ -141,6 +141,23 @@ fn a_cpu_is_sampled_after_it_comes_online() {
     for program in ["chain", "chain-fp"] {
         assert_seconds(&profile.of(program), 3.0);
         profile.of(program).assert_share(CHAIN, SHARE);
+    }
+}
+
+/// The end-to-end tests try only the versions that the developer's machine mounts.
+#[test]
+fn cgroups_of_both_versions_are_scopes() {
+    let scratch = guest();
+    scratch.sh("mkdir /tmp/pids; busybox mount -t cgroup -o pids cgroup /tmp/pids");
+    let cgroups = Cgroup::in_each_version();
+    assert_eq!(cgroups.len(), 2);
+    for cgroup in cgroups {
+        let mut recorder = Recorder::start(&scratch, &["--cgroup", cgroup.path()]);
+        scratch.sh(&cgroup.child("below").script("./chain 2000"));
+        scratch.sh("./chain-fp 300");
+        let profile = recorder.stop();
+        assert_seconds(&profile.of("chain"), 2.0);
+        assert_eq!(profile.of("chain-fp").total(), 0);
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The tests profile only what they start: a command, or the processes of a PID namespace of their own.
 
+mod cgroup;
 mod child;
 mod daemon;
 mod folded;
@@ -18,6 +19,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use cgroup::Cgroup;
 pub use child::Child;
 pub use daemon::{Daemon, DaemonBuilder};
 pub use folded::{Chain, Folded};

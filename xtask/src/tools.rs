@@ -34,6 +34,8 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Command { name: "go", package: "golang-go" }),
     // Stacks of a distribution's own programs.
     (Ordinary, Apt(&["sqlite3", "xz-utils"])),
+    // Looking at what is loaded in the kernel.
+    (Ordinary, Command { name: "bpftool", package: "bpftool" }),
     // Names.
 
     // Formats and exporters.

@@ -1,0 +1,346 @@
+//! Programs without frame pointers, and the shapes of stack that make an unwinder lose or invent a caller.
+
+use std::collections::HashSet;
+
+use profiler_tests::{Folded, Metrics, Recording, Scratch};
+
+const CHAIN: &str = "main > outer > middle > hot";
+const SHARE: f64 = 0.96;
+const TRUNCATED: &str = r"^ > \[truncated\]";
+const TWINS: [(&str, &str); 2] = [("a", "-DHOT=hot_a -DFRAME=16"), ("b", "-DHOT=hot_b -DFRAME=80")];
+
+/// Runs `build`, in which `$CC` compiles without frame pointers.
+#[track_caller]
+fn build(build: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("CC='gcc -O2 -w -fomit-frame-pointer'; {build}"));
+    scratch
+}
+
+#[track_caller]
+fn record(scratch: &Scratch, run: &str) -> Recording {
+    let recording = scratch.record(&["--stats", "stats"], run);
+    recording.assert_delivered();
+    recording
+}
+
+/// Records one case of `tests/programs/SOURCE.c`.
+#[track_caller]
+fn case(source: &str, name: &str) -> Recording {
+    record(&build(&format!("$CC $PROGRAMS/{source}.c -o app")), &format!("./app {name}"))
+}
+
+/// `chain`, in a stack that goes up to the program's entry point.
+fn whole(chain: &str) -> String {
+    format!("^ > _start > ... > {chain}")
+}
+
+/// Asserts that the metrics count as cut exactly the stacks that are marked so.
+#[track_caller]
+fn assert_cuts_are_counted(scratch: &Scratch, profile: &Folded) {
+    let stats = Metrics { text: scratch.read("stats") };
+    let cut = stats.sum("profilerd_samples_total") - stats.sum(r#"profilerd_samples_total{outcome="complete"}"#);
+    assert_eq!(cut as u64, profile.count(TRUNCATED), "{}", stats.text);
+}
+
+mod unwind_data {
+    use super::*;
+
+    #[test]
+    fn eh_frame() {
+        record(&build("$CC $PROGRAMS/chain.c -o app"), "./app").assert_share(&whole(CHAIN), SHARE);
+    }
+
+    #[test]
+    fn debug_frame() {
+        let scratch = build("$CC -g -fno-asynchronous-unwind-tables -fno-unwind-tables $PROGRAMS/chain.c -o app");
+        record(&scratch, "./app").assert_share(&whole(CHAIN), SHARE);
+    }
+
+    #[test]
+    fn eh_frame_without_its_index() {
+        record(&build("$CC -static $PROGRAMS/chain.c -o app"), "./app").assert_share(&whole(CHAIN), SHARE);
+    }
+
+    #[test]
+    fn missing_or_circular_data_cuts_the_stack_and_invents_nothing() {
+        let scratch = build("$CC $PROGRAMS/switches.c -o app");
+        for function in ["bare", "circular"] {
+            let profile = record(&scratch, &format!("./app {function}"));
+            profile.assert_share(&format!("{TRUNCATED} > {function}"), SHARE);
+            profile.assert_absent("decoy");
+            profile.assert_absent("circular > circular > circular");
+            assert_cuts_are_counted(&scratch, &profile);
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn a_32_bit_stack_is_whole_or_marked() {
+        let scratch = build("$CC -m32 -static -nostdlib $PROGRAMS/chain32.c -o app");
+        let profile = record(&scratch, "./app");
+        profile.assert_share("hot", SHARE);
+        let hot = profile.holding("hot");
+        assert_eq!(
+            hot.count("^ > _start > outer > hot") + hot.count(&format!("{TRUNCATED} > hot")),
+            hot.total(),
+            "{hot}"
+        );
+        assert_cuts_are_counted(&scratch, &profile);
+    }
+}
+
+mod frames {
+    use super::*;
+
+    #[test]
+    fn prologues_and_leaves_keep_their_caller() {
+        let scratch = build("$CC -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer $PROGRAMS/shapes.c -o app");
+        record(&scratch, "./app tiny").assert_share(&whole("main > call_tiny"), SHARE);
+    }
+
+    #[test]
+    fn assembly_in_the_c_library() {
+        case("shapes", "libc").assert_share(&whole("main > call_libc"), SHARE);
+    }
+
+    #[test]
+    fn the_vdso() {
+        case("shapes", "vdso").assert_share(&whole("main > call_vdso"), SHARE);
+    }
+
+    #[test]
+    fn a_system_call() {
+        case("shapes", "kernel").assert_share(&whole("main > call_kernel > ... > ksys_read"), 0.9);
+    }
+
+    #[test]
+    fn a_call_as_the_last_instruction() {
+        case("shapes", "noreturn").assert_share(&whole("main > ends_in_call > never_returns > hot"), SHARE);
+    }
+
+    #[test]
+    fn large_untouched_and_realigned_frames() {
+        case("shapes", "frames").assert_share(&whole("main > large_frame > variable_frame > hot"), SHARE);
+    }
+
+    #[test]
+    fn a_thousand_frames_are_whole() {
+        case("shapes", "deep 1000").assert_share(&whole(&format!("main > {}hot", "recurse > ".repeat(1001))), SHARE);
+    }
+
+    #[test]
+    fn beyond_the_limit_the_leaf_end_is_kept() {
+        let scratch = build("$CC $PROGRAMS/shapes.c -o app");
+        let profile = record(&scratch, "./app deep 5000");
+        profile.assert_share(&format!("{TRUNCATED} > ... > {}hot", "recurse > ".repeat(1000)), SHARE);
+        assert_cuts_are_counted(&scratch, &profile);
+    }
+
+    #[test]
+    fn thousands_of_distinct_stacks_are_neither_lost_nor_mixed() {
+        let profile = case("switches", "paths");
+        let leaves = profile.holding("even|odd");
+        leaves.assert_share(&whole(&format!("main > wander > {}even|odd", "left|right > ".repeat(21))), 0.99);
+        assert!(leaves.stacks.len() >= 2500, "only {} distinct stacks", leaves.stacks.len());
+        for (stack, _) in &leaves.stacks {
+            assert_eq!(stack.matches(";right").count() % 2 == 1, stack.contains(";odd"), "{stack}");
+        }
+    }
+}
+
+mod switched_stacks {
+    use super::*;
+
+    #[test]
+    fn a_signal_handler_on_the_same_stack() {
+        case("switches", "signal").assert_share(&whole("main > interrupted > ... > handler > hot"), SHARE);
+    }
+
+    #[test]
+    fn a_signal_handler_on_another_stack() {
+        case("shapes", "signal").assert_share(&whole("main > interrupted > ... > handler > hot"), SHARE);
+    }
+
+    #[test]
+    fn inside_vfork() {
+        let inside = case("switches", "vfork").holding("_*(libc_)?vfork");
+        assert!(inside.total() >= 50, "{inside}");
+        inside.assert_share(&whole("main > call_vfork > _*(libc_)?vfork"), 0.9);
+    }
+
+    #[test]
+    fn a_child_on_its_parents_stack() {
+        case("switches", "vfork-child").assert_share(&whole("main > lend_stack > in_vfork_child > hot"), SHARE);
+    }
+
+    #[test]
+    fn a_fiber_ends_at_its_own_root() {
+        let profile = case("switches", "fibers");
+        profile.assert_share(&whole("main > schedule > hot"), 0.44);
+        // Above the fiber's function is only the C library's trampoline.
+        profile.assert_share(r"^ > __start_context|libc\.so.* > in_fiber > hot", 0.44);
+    }
+
+    fn go(case: &str) -> Recording {
+        record(&build("go build -o app $PROGRAMS/goswitches/main.go"), &format!("./app {case}"))
+    }
+
+    #[test]
+    fn go_calls_c() {
+        go("cgo")
+            .assert_share("^ > runtime.goexit.* > runtime.main > main.main > main.callC > ... > c_outer > c_hot", 0.9);
+    }
+
+    #[test]
+    fn go_works_on_its_system_stack() {
+        let switched = go("systemstack").holding("runtime.traceback");
+        assert!(switched.total() >= 300, "{switched}");
+        switched.assert_share(
+            "^ > runtime.goexit.* > runtime.main > main.main > main.callSystemStack > runtime.Stack",
+            0.95,
+        );
+    }
+
+    #[test]
+    fn go_moves_a_goroutines_stack() {
+        let moving = go("morestack").holding("runtime.copystack");
+        assert!(moving.total() >= 100, "{moving}");
+        moving.assert_share("main.grow > ... > runtime.newstack > runtime.copystack", 0.9);
+    }
+}
+
+mod libraries {
+    use super::*;
+
+    const LOADER: &str = "$CC -shared -fPIC -DHOT=hot $PROGRAMS/plugin.c -o libplugin.so
+        $CC $PROGRAMS/loader.c -L. -lplugin -Wl,-z,lazy,-rpath,$PWD -o app";
+
+    fn twin_libraries(milliseconds: u32) -> String {
+        TWINS
+            .map(|(name, flags)| {
+                format!("$CC -shared -fPIC {flags} -DMS={milliseconds} $PROGRAMS/plugin.c -o {name}.so")
+            })
+            .join("\n")
+    }
+
+    #[test]
+    fn plt_stubs() {
+        let profile = record(&build(LOADER), "./app plt");
+        profile.assert_share(&whole("main > call_through_plt"), SHARE);
+        let stubs = profile.holding("plugin_nothing@plt");
+        assert!(stubs.total() >= 10, "{}", profile.folded);
+        stubs.assert_share("call_through_plt > plugin_nothing@plt", 0.99);
+    }
+
+    #[test]
+    fn lazy_binding() {
+        // With LD_BIND_NOT, every call goes through the dynamic linker's resolver as the first one does.
+        let profile = record(&build(LOADER), "LD_BIND_NOT=1 ./app plt");
+        profile.assert_share(&whole("main > call_through_plt"), SHARE);
+        profile.assert_share("call_through_plt > _dl_runtime_resolve.*|ld-linux.*", 0.8);
+    }
+
+    #[test]
+    fn one_replaces_another_at_its_address() {
+        let scratch = build(&format!("$CC $PROGRAMS/shapes.c -o app; {}", twin_libraries(500)));
+        let profile = record(&scratch, "./app plugins ./a.so ./b.so");
+        for (name, _) in TWINS {
+            profile.assert_share(&whole(&format!("main > run_plugin > plugin_main > hot_{name}")), 0.44);
+        }
+    }
+
+    #[test]
+    fn two_take_turns_at_one_address_every_few_milliseconds() {
+        let profile = record(&build(&format!("{LOADER}; {}", twin_libraries(2))), "./app alternate");
+        for (name, other) in [("a", "b"), ("b", "a")] {
+            let hot = profile.holding(&format!("hot_{name}"));
+            assert!(hot.total() >= profile.total() / 4, "{}", profile.folded);
+            hot.assert_share(&whole(&format!("main > alternate > run_{name} > plugin_main > hot_{name}")), SHARE);
+            hot.assert_absent(&format!("run_{other}"));
+        }
+    }
+
+    #[test]
+    fn four_hundred_in_one_process() {
+        // Copies with another name written into each are much quicker to make than builds.
+        let scratch = build(&format!(
+            "{LOADER}; $CC -shared -fPIC -DHOT=hot_000 -DMS=6 -Wl,--build-id=none $PROGRAMS/plugin.c -o template
+            for n in {{100..499}}; do LC_ALL=C sed s/hot_000/hot_$n/ template > p$n.so; done"
+        ));
+        let profile = record(&scratch, "./app all ./p*.so");
+        profile.assert_share(&whole(r"main > run_all > plugin_main > hot_\d+"), 0.93);
+        let frames = profile.stacks.iter().flat_map(|(stack, _)| stack.split(';'));
+        let names: HashSet<_> = frames.filter(|frame| frame.starts_with("hot_")).collect();
+        assert!(names.len() >= 390, "only {} libraries were named", names.len());
+    }
+}
+
+mod short_lives {
+    use super::*;
+
+    #[test]
+    fn thirty_milliseconds() {
+        record(&build("$CC $PROGRAMS/chain.c -o app"), "for i in {1..50}; do ./app 30; done")
+            .assert_share(&whole(CHAIN), 0.85);
+    }
+
+    #[test]
+    fn two_milliseconds_are_sampled_in_proportion() {
+        let profile = record(&build("$CC $PROGRAMS/chain.c -o app"), "for i in {1..700}; do ./app 2; done");
+        profile.assert_share("hot", 0.4);
+        profile.holding("hot").assert_share(&whole(CHAIN), SHARE);
+    }
+
+    #[test]
+    fn in_a_container_from_a_file_that_only_it_sees() {
+        let run = "unshare --mount --pid --fork bash -ec 'mount -t tmpfs none inside; cp app inside
+            for i in {1..400}; do inside/app 3; done'";
+        record(&build("$CC $PROGRAMS/chain.c -o app; mkdir inside"), run).assert_share(&whole(CHAIN), 0.55);
+    }
+
+    #[test]
+    fn an_exec_brings_other_rules_to_the_same_addresses() {
+        let builds = TWINS.map(|(name, flags)| format!("$CC -no-pie {flags} $PROGRAMS/chain.c -o {name}"));
+        let profile = record(&build(&builds.join("\n")), "./a 500 ./b 500");
+        for (name, _) in TWINS {
+            profile.assert_share(&whole(&format!("{CHAIN}_{name}")), 0.44);
+        }
+    }
+
+    #[test]
+    fn the_middle_of_exec_and_exit_gives_whole_kernel_stacks() {
+        let profile = record(&Scratch::new(), "for i in {1..3000}; do /bin/true; done");
+        let kernel_only = profile.filter(|stack| stack.split(';').skip(1).all(|frame| frame.ends_with("_[k]")));
+        assert!(kernel_only.count("exit_mmap") >= 20, "{}", profile.folded);
+        assert!(profile.share(TRUNCATED) <= 0.05, "{}", profile.holding(TRUNCATED));
+    }
+}
+
+mod distribution {
+    use super::*;
+
+    /// The C library's and the dynamic linker's own frames have names only where their debug files are installed.
+    const ROOTED: &str = r"__libc_start_main.*|start_thread|_*clone3?|_dl_start.*";
+
+    #[test]
+    fn gcc() {
+        let profile = record(&Scratch::new(), "for i in {1..15}; do gcc -O2 -w -c $PROGRAMS/shapes.c; done");
+        profile.of("cc1").assert_share(ROOTED, 0.9);
+        assert!(profile.share(TRUNCATED) <= 0.03, "{}", profile.holding(TRUNCATED));
+    }
+
+    #[test]
+    fn threads_of_xz() {
+        let profile = record(&build("head -c 4000000 /dev/urandom > data"), "xz -T2 --block-size=1MiB data");
+        profile.assert_share(r"^ > _*clone3?|libc\.so.* > start_thread|libc\.so.* > liblzma.*", 0.93);
+    }
+
+    #[test]
+    fn sqlite() {
+        let query = "with recursive n(i) as (select 1 union all select i + 1 from n limit 2000000)
+            select count(distinct i * 7919 % 100003) from n";
+        let profile = record(&Scratch::new(), &format!("/usr/bin/sqlite3 :memory: '{query}'"));
+        profile.assert_share("__libc_start_main.* > ... > sqlite3_step", SHARE);
+    }
+}
