@@ -26,6 +26,9 @@ mod live;
 
 mod profile;
 
+mod client;
+mod quantity;
+
 #[doc(hidden)]
 pub use cli::main;
 

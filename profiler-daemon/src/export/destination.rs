@@ -1,0 +1,48 @@
+//! What the exporters have in common.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{live::Round, profile::Profile};
+
+/// Somewhere that profiles go.
+pub trait Destination: Send + Sync {
+    /// Does no I/O. A parcel is made once, so that a backend can tell a retry by its ID.
+    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>>;
+
+    fn deliver(&self, parcel: &Parcel) -> Result<(), Failure>;
+}
+
+/// The body of one request, or the content of one file.
+#[derive(Default)]
+pub struct Parcel {
+    pub body: Box<[u8]>,
+    /// How many samples it holds.
+    pub samples: i64,
+    /// Empty for a request.
+    pub file_name: String,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The same parcel may pass later.
+    Passing { reason: String, retry_after: Option<Duration> },
+    /// It never will.
+    Rejected(String),
+}
+
+impl Failure {
+    pub fn passing(error: impl Into<anyhow::Error>) -> Self {
+        Self::Passing { reason: format!("{:#}", error.into()), retry_after: None }
+    }
+}
+
+pub fn profiles_of(round: &Round) -> impl Iterator<Item = &Profile> {
+    [Some(&*round.cpu), round.off_cpu.as_deref()].into_iter().flatten()
+}
+
+/// What a round's profile measures beside its samples: `cpu`, `off_cpu` or the name of an event.
+pub fn measure(profile: &Profile) -> &str {
+    profile.value_types.last().map_or("cpu", |kind| &kind.name)
+}

@@ -1,0 +1,101 @@
+//! A file for each round's profile, such as `cpu-20260102T030405.678Z.pb.gz`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use super::{
+    destination::{Destination, Failure, Parcel, measure},
+    options::{DirectoryOptions, FileFormat},
+};
+use crate::profile::{self, Format, Profile, Style};
+
+const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
+const PPROF_EXTENSION: &str = ".pb.gz";
+const FOLDED_EXTENSION: &str = ".folded";
+
+/// A file is written under this name and then renamed, so that no reader sees half of it.
+const UNFINISHED: &str = ".profilerd-unfinished";
+
+pub struct Directory {
+    options: DirectoryOptions,
+}
+
+impl Directory {
+    pub fn new(options: &DirectoryOptions) -> Result<Self> {
+        let path = &options.path;
+        anyhow::ensure!(!path.as_os_str().is_empty(), "path is empty; give a directory");
+        let usable =
+            fs::create_dir_all(path).and_then(|()| Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?));
+        usable.with_context(|| format!("cannot write to {}", path.display()))?;
+        Ok(Self { options: options.clone() })
+    }
+
+    fn write(&self, parcel: &Parcel) -> io::Result<()> {
+        let folder = &self.options.path;
+        fs::create_dir_all(folder)?;
+        // Before the write, so that a full disk gets its room back.
+        self.remove_old(parcel.body.len() as u64)?;
+        let unfinished = folder.join(UNFINISHED);
+        let _ = fs::remove_file(&unfinished);
+        let mut file = File::create_new(&unfinished)?;
+        file.write_all(&parcel.body)?;
+        file.sync_data()?;
+        fs::rename(unfinished, folder.join(&parcel.file_name))
+    }
+
+    /// Leaves `room_bytes` free under the size limit. Only files with names like ours are counted or removed.
+    fn remove_old(&self, room_bytes: u64) -> io::Result<()> {
+        let ours = |entry: fs::DirEntry| {
+            let start = start_of(entry.file_name().to_str()?)?;
+            Some((start, entry.metadata().ok().filter(fs::Metadata::is_file)?, entry.path()))
+        };
+        let mut files: Vec<(_, _, PathBuf)> = fs::read_dir(&self.options.path)?.flatten().filter_map(ours).collect();
+        files.sort_by_key(|(start, ..)| std::cmp::Reverse(*start));
+        let retention_millis = i64::try_from(self.options.retention.as_millis()).unwrap_or(i64::MAX);
+        let mut bytes = room_bytes;
+        for (start, metadata, path) in files {
+            bytes = bytes.saturating_add(metadata.len());
+            let is_old = Timestamp::now().as_millisecond() - start.as_millisecond() > retention_millis;
+            if is_old || bytes > self.options.max_size {
+                // Whoever collects these files may have taken it meanwhile.
+                fs::remove_file(path).or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Destination for Directory {
+    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+        let (format, extension) = match self.options.format {
+            FileFormat::Pprof => (Format::Pprof, PPROF_EXTENSION),
+            FileFormat::Folded => (Format::Folded, FOLDED_EXTENSION),
+        };
+        let mut body = Vec::new();
+        profile::write(profile, format, &Style::default(), &mut body)?;
+        let start = Timestamp::from_nanosecond(profile.start_nanos.into())?.strftime(TIME_FORMAT);
+        let file_name = format!("{}-{start}{extension}", measure(profile));
+        Ok(vec![Parcel { body: body.into(), samples: profile.total(0), file_name }])
+    }
+
+    fn deliver(&self, parcel: &Parcel) -> Result<(), Failure> {
+        self.write(parcel)
+            .with_context(|| format!("cannot write to {}", self.options.path.display()))
+            .map_err(Failure::passing)
+    }
+}
+
+/// When the round of one of our files began.
+fn start_of(file_name: &str) -> Option<Timestamp> {
+    let stem = file_name.strip_suffix(PPROF_EXTENSION).or(file_name.strip_suffix(FOLDED_EXTENSION))?;
+    let (measure, time) = stem.split_once('-')?;
+    let start = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, time).ok()?).ok()?;
+    let is_ours = measure.bytes().all(|c| c.is_ascii_lowercase() || c == b'_');
+    (is_ours && start.strftime(TIME_FORMAT).to_string() == time).then_some(start)
+}

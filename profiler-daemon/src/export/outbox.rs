@@ -1,0 +1,234 @@
+//! One exporter's queue, and the thread that empties it in order, backing off while the destination fails.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use tracing::{info, warn};
+
+use super::{
+    destination::{Destination, Failure, Parcel},
+    metrics::{Loss, Metrics},
+};
+use crate::profile::Profile;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
+/// Pyroscope refuses older profiles, and a parcel that always fails must not block those behind it for ever.
+const MAX_AGE: Duration = Duration::from_hours(1);
+/// A backend that is down should not make every shutdown last its whole timeout.
+const FLUSH_ATTEMPTS: u32 = 2;
+/// A fault that lasts is logged this often.
+const WARNING_INTERVAL: Duration = Duration::from_mins(5);
+
+pub struct Route {
+    pub destination: Arc<dyn Destination>,
+    pub queue_bytes: u64,
+}
+
+pub struct Outbox {
+    name: &'static str,
+    metrics: Metrics,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` while the exporter is off.
+    route: Option<Route>,
+    has_thread: bool,
+    /// Oldest first, with the time of their packing.
+    queue: VecDeque<(Parcel, Instant)>,
+    /// The samples of the parcel that is being delivered, which is out of the queue meanwhile.
+    in_flight: Option<i64>,
+    /// Of the queue and the parcel in flight.
+    bytes: u64,
+    /// In a row.
+    failures: u32,
+    /// The end of our own back-off.
+    backoff_until: Option<Instant>,
+    /// The end of the pause that the destination asked for, which a flush honours too.
+    paused_until: Option<Instant>,
+    flush_deadline: Option<Instant>,
+    last_warning: Option<Instant>,
+}
+
+impl Outbox {
+    pub fn new(name: &'static str, metrics: Metrics) -> Self {
+        Self { name, metrics, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.lock().route.is_some()
+    }
+
+    pub fn lose(&self, samples: i64, loss: Loss) {
+        self.metrics.dropped(self.name, samples, loss);
+    }
+
+    /// Turns the exporter on, off, or towards another destination, which is tried at once.
+    pub fn set_route(self: &Arc<Self>, route: Option<Route>) -> Result<()> {
+        let mut state = self.lock();
+        if route.is_some() && !state.has_thread {
+            let outbox = Arc::clone(self);
+            thread::Builder::new().name(format!("export-{}", self.name)).spawn(move || outbox.deliver_for_ever())?;
+            state.has_thread = true;
+            self.metrics.announce(self.name);
+        }
+        state.route = route;
+        (state.backoff_until, state.paused_until, state.last_warning) = (None, None, None);
+        self.settle(&mut state);
+        Ok(())
+    }
+
+    pub fn pack(&self, profile: &Profile) {
+        let Some(destination) = self.lock().route.as_ref().map(|route| Arc::clone(&route.destination)) else { return };
+        let parcels = destination.pack(profile);
+        let mut state = self.lock();
+        match parcels {
+            Ok(parcels) => {
+                state.bytes += parcels.iter().map(size).sum::<u64>();
+                state.queue.extend(parcels.into_iter().map(|parcel| (parcel, Instant::now())));
+            }
+            Err(error) => {
+                self.lose(profile.total(0), Loss::Rejected);
+                self.warn(&mut state, &format!("cannot encode a round: {error:#}"));
+            }
+        }
+        self.settle(&mut state);
+    }
+
+    /// Ends the back-off, so that what is queued gets its last chance.
+    pub fn begin_flush(&self, deadline: Instant) {
+        let mut state = self.lock();
+        (state.flush_deadline, state.backoff_until, state.failures) = (Some(deadline), None, 0);
+        self.changed.notify_all();
+    }
+
+    /// Waits until the queue is empty, there is no more hope for it, or `deadline` comes. Then turns the exporter off.
+    pub fn close(&self, deadline: Instant) {
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        let busy = |state: &mut State| state.in_flight.is_some() || !state.queue.is_empty() && !state.flush_failed();
+        let (mut state, _) =
+            self.changed.wait_timeout_while(self.lock(), timeout, busy).unwrap_or_else(PoisonError::into_inner);
+        let left = state.queue.iter().map(|(parcel, _)| parcel.samples).chain(state.in_flight).sum::<i64>();
+        if left > 0 {
+            warn!("export.{}: {left} samples were not delivered before the shutdown", self.name);
+        }
+        state.route = None;
+        self.settle(&mut state);
+    }
+
+    fn deliver_for_ever(&self) {
+        loop {
+            let (destination, parcel, packed) = self.next();
+            let outcome = destination.deliver(&parcel);
+            let mut state = self.lock();
+            state.in_flight = None;
+            state.bytes -= size(&parcel);
+            match outcome {
+                Ok(()) => {
+                    self.metrics.sent(self.name, parcel.samples);
+                    if std::mem::take(&mut state.failures) > 0 && state.last_warning.take().is_some() {
+                        info!("export.{}: delivering again", self.name);
+                    }
+                }
+                Err(Failure::Rejected(reason)) => {
+                    state.failures = 0;
+                    self.lose(parcel.samples, Loss::Rejected);
+                    self.warn(&mut state, &format!("{reason}; dropped {} samples", parcel.samples));
+                }
+                Err(Failure::Passing { reason, retry_after }) => {
+                    self.metrics.retries(self.name, 1);
+                    self.warn(&mut state, &format!("{reason}; will try again"));
+                    state.back_off(retry_after);
+                    state.bytes += size(&parcel);
+                    state.queue.push_front((parcel, packed));
+                }
+            }
+            self.settle(&mut state);
+        }
+    }
+
+    /// Waits for a parcel, and for the time to try it.
+    fn next(&self) -> (Arc<dyn Destination>, Parcel, Instant) {
+        let mut state = self.lock();
+        loop {
+            let resume = state.backoff_until.max(state.paused_until);
+            let pause = resume.and_then(|resume| resume.checked_duration_since(Instant::now()));
+            if pause.is_none()
+                && let Some(destination) = state.route.as_ref().map(|route| Arc::clone(&route.destination))
+                && let Some((parcel, packed)) = state.queue.pop_front()
+            {
+                state.in_flight = Some(parcel.samples);
+                return (destination, parcel, packed);
+            }
+            state = match pause {
+                Some(pause) => self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0,
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+            };
+        }
+    }
+
+    /// Drops the oldest parcels until the queue is within its bounds, and tells whoever waits.
+    fn settle(&self, state: &mut State) {
+        while let Some((parcel, packed)) = state.queue.front() {
+            let loss = match &state.route {
+                None => Loss::Stopped,
+                // The newest stays whatever its size, or a small queue would let nothing through.
+                Some(route) if state.bytes > route.queue_bytes && state.queue.len() > 1 => Loss::QueueFull,
+                Some(_) if packed.elapsed() > MAX_AGE => Loss::Expired,
+                Some(_) => break,
+            };
+            self.lose(parcel.samples, loss);
+            state.bytes -= size(parcel);
+            state.queue.pop_front();
+            if let Loss::QueueFull = loss {
+                self.warn(
+                    state,
+                    "the queue is full, so the oldest samples are dropped; mend the backend or raise queue_size",
+                );
+            }
+        }
+        if state.has_thread {
+            self.metrics.queue_bytes(self.name, state.bytes);
+        }
+        self.changed.notify_all();
+    }
+
+    fn warn(&self, state: &mut State, message: &str) {
+        if state.last_warning.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
+            state.last_warning = Some(Instant::now());
+            warn!("export.{}: {message}", self.name);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn back_off(&mut self, retry_after: Option<Duration>) {
+        let longest = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures)).min(MAX_BACKOFF);
+        self.failures = self.failures.saturating_add(1);
+        // Random, so that a fleet does not come back at one moment.
+        self.backoff_until = Some(Instant::now() + longest.mul_f64(0.5 + fastrand::f64() / 2.0));
+        self.paused_until = retry_after.map(|pause| Instant::now() + pause.min(MAX_RETRY_AFTER));
+    }
+
+    fn flush_failed(&self) -> bool {
+        self.failures >= FLUSH_ATTEMPTS || self.paused_until > self.flush_deadline
+    }
+}
+
+/// With its bookkeeping, so that empty parcels count too.
+fn size(parcel: &Parcel) -> u64 {
+    (parcel.body.len() + parcel.file_name.len() + size_of::<(Parcel, Instant)>()) as u64
+}

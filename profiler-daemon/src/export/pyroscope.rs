@@ -1,0 +1,154 @@
+//! Pyroscope's `push.v1.PusherService/Push`, as a Connect call with a protocol buffer for its body.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use prost::Message;
+
+use super::{
+    destination::{Destination, Failure, Parcel, measure},
+    endpoint::Endpoint,
+    options::BackendOptions,
+    parts::{self, MAX_REQUEST_BYTES, PROCESS_LABELS, UNKNOWN_SERVICE},
+};
+use crate::profile::{Detail, FrameKind, Line, Profile, frame_names, label, pprof, text};
+
+const PATH: &str = "/push.v1.PusherService/Push";
+const HEADERS: [(&str, &str); 2] = [("content-type", "application/proto"), ("connect-protocol-version", "1")];
+
+/// Pyroscope stores a series for each set of sample labels, and by default refuses more than 5,000 of them.
+const DEFAULT_DROP_LABELS: [&str; 2] = ["pid", "thread"];
+
+pub struct Pyroscope {
+    endpoint: Endpoint,
+    drop_labels: Vec<String>,
+    host_name: String,
+}
+
+impl Pyroscope {
+    pub fn new(options: &BackendOptions) -> Result<Self> {
+        Ok(Self {
+            endpoint: Endpoint::new(options, PATH, &HEADERS)?,
+            drop_labels: options.drop_labels.clone().unwrap_or_else(|| DEFAULT_DROP_LABELS.map(String::from).into()),
+            host_name: parts::host_name(),
+        })
+    }
+
+    fn drops(&self, label: &str) -> bool {
+        self.drop_labels.iter().any(|dropped| dropped == label)
+    }
+
+    /// Pyroscope's own labels, and those that all of a service's samples share.
+    fn series_labels(&self, service: &str, profile: &Profile) -> BTreeMap<String, String> {
+        let mut labels = BTreeMap::from([("service_name".into(), service.into())]);
+        if !self.drops("hostname") && !self.host_name.is_empty() {
+            labels.insert("hostname".into(), self.host_name.clone());
+        }
+        let candidates = profile.label_sets.first().into_iter().flatten();
+        let shared = candidates.filter(|pair| profile.label_sets.iter().all(|labels| labels.contains(pair)));
+        let shared = shared.filter(|(name, _)| &**name != "service" && !PROCESS_LABELS.contains(&&**name));
+        labels.extend(shared.map(|(name, value)| (name.to_string(), value.to_string())));
+        let name = match measure(profile) {
+            "cpu" => "process_cpu",
+            other => other,
+        };
+        labels.insert("__name__".into(), name.into());
+        labels
+    }
+}
+
+impl Destination for Pyroscope {
+    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+        let profile = parts::without_labels(with_shown_names(profile), |name| name != "service" && self.drops(name));
+        let mut batches = Vec::<Batch>::new();
+        for (service, samples) in parts::group(&profile, |labels| label(labels, "service")) {
+            let profile = profile.with_samples(samples);
+            let labels = self.series_labels(service.map_or(UNKNOWN_SERVICE, |service| service), &profile);
+            let profile = parts::without_labels(profile, |name| name == "service" || labels.contains_key(name));
+            for part in parts::split(&profile, &pprof::encode) {
+                let mut batch = batches.pop_if(|last| last.raw_bytes + part.bytes.len() <= MAX_REQUEST_BYTES);
+                batch.get_or_insert_default().add(&labels, &part)?;
+                batches.extend(batch);
+            }
+        }
+        Ok(batches.into_iter().map(Batch::into_parcel).collect())
+    }
+
+    fn deliver(&self, parcel: &Parcel) -> Result<(), Failure> {
+        self.endpoint.post(&parcel.body).map(drop)
+    }
+}
+
+/// Pyroscope draws function names alone, so the frames that we show with more get that text for their name.
+fn with_shown_names(profile: &Profile) -> Profile {
+    let mut shown = profile.clone();
+    for frame in shown.frames.iter_mut().filter(|f| f.lines.is_empty() || f.kind == FrameKind::Interpreted) {
+        let names = frame_names(profile, frame, Detail::default());
+        frame.lines.resize_with(names.len(), Line::default);
+        for (line, name) in frame.lines.iter_mut().rev().zip(names) {
+            line.function = name.text.into();
+        }
+    }
+    // The period's type is a part of the name under which Pyroscope files a profile.
+    shown.period = shown.period.or_else(|| Some((profile.value_types.last()?.clone(), 1)));
+    shown
+}
+
+/// A request that is being filled.
+#[derive(Default)]
+struct Batch {
+    request: PushRequest,
+    raw_bytes: usize,
+    samples: i64,
+}
+
+impl Batch {
+    fn add(&mut self, labels: &BTreeMap<String, String>, part: &parts::Part) -> Result<()> {
+        let labels = labels.clone().into_iter().map(|(name, value)| LabelPair { name, value }).collect();
+        let sample = RawSample { raw_profile: text::gzip(&part.bytes)?, id: random_uuid() };
+        self.request.series.push(RawProfileSeries { labels, samples: vec![sample] });
+        self.raw_bytes += part.bytes.len();
+        self.samples += part.samples;
+        Ok(())
+    }
+
+    fn into_parcel(self) -> Parcel {
+        Parcel { body: self.request.encode_to_vec().into(), samples: self.samples, ..Parcel::default() }
+    }
+}
+
+fn random_uuid() -> String {
+    let digits = |count: usize| (0..count).map(|_| fastrand::digit(16)).collect::<String>();
+    format!("{}-{}-4{}-a{}-{}", digits(8), digits(4), digits(3), digits(3), digits(12))
+}
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<RawProfileSeries>,
+}
+
+#[derive(Message)]
+struct RawProfileSeries {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}
+
+#[derive(Message)]
+struct LabelPair {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct RawSample {
+    /// pprof, gzipped.
+    #[prost(bytes = "vec", tag = "1")]
+    raw_profile: Vec<u8>,
+    #[prost(string, tag = "2")]
+    id: String,
+}
