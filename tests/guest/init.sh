@@ -5,8 +5,8 @@ export PATH=/usr/bin:/usr/sbin:/bin:/sbin:/busybox
 
 run_checks() {
     echo "Linux $(uname -rm)"
-    while read -r -u 3 checks; do
-        /opt/guest/checks --test-threads=1 --color=never "$checks"
+    while read -r -u 3 -a filter; do
+        /opt/guest/checks --test-threads=1 --color=never "${filter[@]}"
     done 3</opt/guest/wanted
     busybox poweroff -f
 }

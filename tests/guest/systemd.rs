@@ -57,7 +57,7 @@ impl Service {
     }
 
     fn journal(&self) -> String {
-        self.scratch.sh("journalctl --sync; journalctl --unit=profilerd --lines=40 --no-pager")
+        self.scratch.try_sh("journalctl --sync; journalctl --unit=profilerd --lines=40 --no-pager").stdout
     }
 }
 

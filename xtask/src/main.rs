@@ -6,9 +6,11 @@ mod lint;
 mod package;
 mod run;
 mod shell;
+mod stacks;
 mod test;
 mod tools;
 mod vm;
+mod workloads;
 
 use std::process::ExitCode;
 
@@ -37,6 +39,8 @@ enum Task {
     Vm(vm::Args),
     /// Build a .deb and a tarball in target/package
     Package,
+    /// Measure the share of whole stacks in a distribution's programs, beside perf
+    Stacks(stacks::Args),
 }
 
 fn main() -> ExitCode {
@@ -57,5 +61,6 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::BuildEbpf => ebpf::build(),
         Task::Vm(args) => vm::run(args),
         Task::Package => package::run(),
+        Task::Stacks(args) => stacks::run(args),
     }
 }

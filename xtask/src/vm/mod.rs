@@ -98,7 +98,9 @@ fn check(guest: Guest, only: Option<&str>) -> Result<()> {
     install::apt(&["build-essential", "cpio", "debian-archive-keyring", "mmdebstrap", machine.qemu_package])?;
     let kernel = images::kernel(machine, &guest.kernel_package())?;
     let root = if with_systemd { images::systemd_root(machine)? } else { images::small_root(machine)? };
-    let checks = only.map_or_else(|| guest.checks().to_vec(), |only| vec![only]);
+    let others = if with_systemd { "--skip machine:: --skip lockdown::" } else { "--skip systemd::" };
+    let only = only.map(|only| format!("{only} {others}"));
+    let checks = only.as_deref().map_or_else(|| guest.checks().to_vec(), |only| vec![only]);
     let initramfs = payload::initramfs(machine, &root, &kernel, &checks, with_systemd)?;
 
     announce(&format!("booting the guest {}", guest.name()));
