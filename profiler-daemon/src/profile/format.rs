@@ -2,10 +2,10 @@
 
 use std::{io::Write, path::Path, str::FromStr};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::ValueEnum;
 
-use super::{Detail, Merger, Profile, difference, folded, pprof, svg, text, top};
+use super::{Detail, Merger, Profile, difference, folded, html, json, pprof, svg, text, top};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -76,7 +76,8 @@ pub fn write(profile: &Profile, format: Format, style: &Style, out: &mut dyn Wri
         Format::Folded => folded::write(profile, style.detail, out),
         Format::Pprof => Ok(out.write_all(&text::gzip(&pprof::encode(profile))?)?),
         Format::Svg => svg::write(profile, style, out),
-        Format::Html | Format::Json => bail!("this format is not built yet"),
+        Format::Html => html::write(profile, None, style, out),
+        Format::Json => json::write(profile, None, style, out),
         Format::Top => top::write(profile, style, out),
     }
 }
@@ -89,7 +90,8 @@ pub fn write_diff(base: &Profile, new: &Profile, format: Format, style: &Style, 
     match format {
         Format::Folded => folded::write_diff(base, new, style.detail, out),
         Format::Svg => svg::write_diff(base, new, style, out),
-        Format::Html | Format::Json => bail!("this format is not built yet"),
+        Format::Html => html::write(new, Some(base), style, out),
+        Format::Json => json::write(new, Some(base), style, out),
         Format::Pprof | Format::Top => write(&difference(base, new)?, format, style, out),
     }
 }

@@ -12,6 +12,8 @@ mod units;
 mod format;
 
 pub mod folded;
+pub mod html;
+pub mod json;
 pub mod pprof;
 mod svg;
 pub mod symbols_file;

@@ -1,0 +1,19 @@
+// Every change of state renders the whole page, and this keeps the parts whose inputs are the same from redoing work.
+
+/**
+ * `compute`, run again only when an argument differs from the last call's.
+ * @template {unknown[]} Arguments
+ * @template Result
+ * @param {(...values: Arguments) => Result} compute
+ * @returns {(...values: Arguments) => Result}
+ */
+export function memo(compute) {
+  /** @type {{values: Arguments, result: Result} | undefined} */
+  let last;
+  return (...values) => {
+    const previous = last;
+    if (previous && values.every((value, index) => value === previous.values[index])) return previous.result;
+    last = { values, result: compute(...values) };
+    return last.result;
+  };
+}

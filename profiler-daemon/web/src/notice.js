@@ -1,0 +1,62 @@
+// What stands in the place of a profile: why there is none, and what to do about it.
+
+import { ApiError, rememberToken, savedToken } from "./api.js";
+import { button, byId, el, fill } from "./dom.js";
+import { LAST_ROUND, state, update } from "./state.js";
+
+/** @import { Content } from "./dom.js" */
+
+/** @param {string} heading @param {string} text @param {Content[]} actions */
+export function showNotice(heading, text, ...actions) {
+  const notice = byId("notice");
+  const isShown = !notice.hidden && notice.dataset.text === heading + text;
+  // Filling it again would take away a token half typed.
+  if (!isShown) fill(notice, el("h2", {}, heading), el("p", {}, text), el("div", { className: "row" }, ...actions));
+  notice.dataset.text = heading + text;
+  notice.hidden = false;
+}
+
+/** @param {boolean} isLive @returns {Content[]} */
+function waysOut(isLive) {
+  return [
+    Boolean(state.match || state.base_match) && button("Clear the filter", () => update({ match: "", base_match: "" })),
+    state.base_from !== "" && button("Stop comparing", () => update({ base_from: "", base_to: "", base_match: "" })),
+    state.type !== "cpu" && button("Show CPU time", () => update({ type: "cpu" })),
+    isLive && state.from !== LAST_ROUND && button("Show the last round", () => update({ from: LAST_ROUND, to: "" })),
+  ];
+}
+
+/** @param {boolean} isLive */
+export function showEmpty(isLive) {
+  const idle = "The processes were idle, or profilerd has not finished a round in this range. This page keeps asking.";
+  const cause = state.match ? `Nothing matches ${state.match}.` : isLive ? idle : "The profile is empty.";
+  showNotice("No samples", cause, ...waysOut(isLive));
+}
+
+/** @param {Error} error @param {(() => void) | undefined} retry Absent in a saved page. */
+export function showError(error, retry) {
+  const status = error instanceof ApiError ? error.status : undefined;
+  if (status === 401 && retry) return askForToken(retry);
+  const again = retry && status !== 400 && button("Try again", retry);
+  if (status === 0) showNotice("The daemon does not answer", error.message, again);
+  else showNotice("This cannot be shown", error.message, again, ...waysOut(retry !== undefined));
+}
+
+/** @param {() => void} retry */
+function askForToken(retry) {
+  const input = el("input", {
+    type: "password",
+    ariaLabel: "Token",
+    required: true,
+    pattern: String.raw`\s*[!-~]+\s*`,
+  });
+  const form = el("form", { className: "row" }, input, el("button", {}, "Sign in"));
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    rememberToken(input.value.trim());
+    retry();
+  };
+  const heading = savedToken() ? "The token was refused" : "This daemon needs a token";
+  showNotice(heading, "Enter the content of its token file. It is kept until you close this tab.", form);
+  input.focus();
+}
