@@ -23,9 +23,9 @@ pub struct Bytes {
 impl Bytes {
     #[allow(unsafe_code)]
     pub(super) fn map(file: &File) -> Result<Self, Error> {
-        // SAFETY: the mapping is read-only, but its file's owner can still change it. Every read is checked against
-        // the mapping's fixed length and no text borrowed from it is assumed to stay UTF-8, so a change gives wrong
-        // bytes at worst. Truncation raises SIGBUS, which is why the daemon maps files only in a child process.
+        // SAFETY: this holds while nobody writes to the file, which its owner still can. Reads are checked against the
+        // mapping's fixed length, so a change gives wrong bytes, and truncation SIGBUS. That is why the daemon maps
+        // files only in a child process without privileges.
         let map = unsafe { Mmap::map(file) }.map_err(|_| Error::Unreadable)?;
         Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
     }

@@ -73,6 +73,14 @@ impl Identity {
             segment.address.checked_add(within)
         })
     }
+
+    /// The inverse of [`Self::elf_address`].
+    pub fn file_offset(&self, elf_address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = elf_address.checked_sub(segment.address).filter(|&within| within < segment.file_size)?;
+            segment.file_offset.checked_add(within)
+        })
+    }
 }
 
 fn hash_code(hasher: &mut Xxh3, code: &[u8]) {

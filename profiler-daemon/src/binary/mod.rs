@@ -4,7 +4,9 @@
 //! [`Files`], so the same code serves a parser that may not open paths.
 
 mod bytes;
+mod debug_file;
 mod demangle;
+mod dwarf;
 mod error;
 mod files;
 pub mod go;
@@ -13,6 +15,7 @@ mod image;
 pub mod kallsyms;
 mod names;
 mod symbols;
+mod texts;
 
 pub use bytes::Bytes;
 pub use demangle::{Demangle, demangle};

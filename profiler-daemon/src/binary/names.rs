@@ -1,12 +1,21 @@
 //! Names for the addresses of one binary, from the best source that it has.
 
+use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::bytes::Bytes;
+use super::debug_file::{self, DebugFile};
+use super::dwarf::{Dwarf, Frames};
 use super::symbols::Stubs;
-use super::{Demangle, Error, Files, Image, Symbols, demangle};
+use super::texts::Texts;
+use super::{Demangle, Error, Files, Image, Symbol, Symbols, go};
 use crate::profile::Line;
+
+/// The most that [`Names::detach`] copies out of files.
+const MAX_DETACHED_COPY_BYTES: usize = 4 << 20;
 
 /// How to name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,39 +50,177 @@ pub struct NameInfo {
 
 /// Every source of names for one binary.
 pub struct Names {
-    image: Image,
+    /// `None` once detached.
+    image: Option<Image>,
+    path: PathBuf,
+    /// The file that has the DWARF or the full symbol table: a separate one, or the binary itself.
+    debug: Option<DebugFile>,
+    debug_is_separate: bool,
+    go: Option<go::Table>,
     symbols: Symbols,
+    stub_ranges: Vec<Range<u64>>,
+    stubs: OnceCell<Stubs>,
+    /// Loaded for the first address that needs it, which in a Go program may never come.
+    dwarf: Option<Dwarf>,
     options: NameOptions,
+    info: NameInfo,
 }
 
 impl Names {
-    /// `path` is where the target has the file.
-    pub fn open(image: Image, _path: &Path, _files: &mut dyn Files, options: NameOptions) -> Result<Self, Error> {
-        Ok(Self { symbols: Symbols::of(&image), image, options })
+    /// Finds the binary's debug file and reads its symbol tables. `path` is where the target has the binary.
+    pub fn open(image: Image, path: &Path, files: &mut dyn Files, options: NameOptions) -> Result<Self, Error> {
+        let has = |image: &Image, section| image.section_header(section).is_some();
+        let separate = (!has(&image, ".debug_info"))
+            .then(|| debug_file::find(&image, path, &options.debug_files, files))
+            .flatten();
+        let debug_is_separate = separate.is_some();
+        let debug = separate.unwrap_or_else(|| DebugFile { image: image.clone(), path: path.into() });
+        let mini = (!has(&debug.image, ".symtab") && !has(&image, ".symtab"))
+            .then(|| debug_file::mini_debug_info(&image))
+            .flatten();
+        let symbols = Symbols::with_debug_file(&image, Some(mini.as_ref().unwrap_or(&debug.image)));
+        let go = go::Table::of(&image);
+
+        let has_debug_info = has(&debug.image, ".debug_info");
+        let is_complete = has_debug_info || debug_is_separate || (!options.dwarf && has(&image, ".symtab"));
+        let info = NameInfo {
+            symbol_count: symbols.count().max(go.as_ref().map_or(0, go::Table::function_count)),
+            mini_debug_info: mini.is_some(),
+            has_debug_info,
+            wanted_build_ids: image.build_id().filter(|_| !is_complete).map(<[u8]>::to_vec).into_iter().collect(),
+            ..NameInfo::default()
+        };
+        Ok(Self {
+            stub_ranges: Stubs::ranges(&image),
+            image: Some(image),
+            path: path.into(),
+            debug: Some(debug),
+            debug_is_separate,
+            go,
+            symbols,
+            stubs: OnceCell::new(),
+            dwarf: None,
+            options,
+            info,
+        })
     }
 
     /// The frames at each address, innermost first; none where there is no name.
-    pub fn lookup(&mut self, elf_addresses: &[u64], _files: &mut dyn Files) -> Vec<Vec<Line>> {
-        let stubs = Stubs::of(&self.image, &self.symbols);
-        let line = |address| {
-            let name = stubs.covering(address).or_else(|| self.symbols.covering(address))?.name;
-            let function = demangle(&name, self.options.demangle).into();
-            Some(Line { function, system_name: name.into(), ..Line::default() })
-        };
-        elf_addresses.iter().map(|&address| line(address).into_iter().collect()).collect()
+    ///
+    /// Ask for many addresses at once: each call reads the compilation units of its addresses afresh.
+    pub fn lookup(&mut self, elf_addresses: &[u64], files: &mut dyn Files) -> Vec<Vec<Line>> {
+        let mut texts = Texts::new(self.options.demangle);
+        let mut named = vec![Vec::new(); elf_addresses.len()];
+        let mut native = Vec::new();
+        for (&address, lines) in elf_addresses.iter().zip(&mut named) {
+            match self.go_lines(address, &mut texts).or_else(|| self.stub_line(address, &mut texts)) {
+                Some(found) => *lines = found,
+                None => native.push((address, lines)),
+            }
+        }
+        native.sort_unstable_by_key(|(address, _)| *address);
+        let mut addresses: Vec<_> = native.iter().map(|(address, _)| *address).collect();
+        addresses.dedup();
+        if !addresses.is_empty() {
+            self.load_dwarf(files);
+        }
+        let frames = self.dwarf.as_mut().map(|dwarf| dwarf.lookup(&addresses, files, &mut texts));
+        let mut frames = frames.into_iter().flatten();
+        for (same, address) in native.chunk_by_mut(|a, b| a.0 == b.0).zip(addresses) {
+            let lines = self.native_lines(address, frames.next().flatten(), &mut texts);
+            let copies = std::iter::repeat_n(lines, same.len());
+            for ((_, slot), lines) in same.iter_mut().zip(copies) {
+                **slot = lines;
+            }
+        }
+        named
     }
 
+    fn go_lines(&self, address: u64, texts: &mut Texts) -> Option<Vec<Line>> {
+        let positions = self.go.as_ref()?.positions(address)?;
+        if !self.options.dwarf {
+            return Some(vec![texts.function(positions.last()?.function)?]);
+        }
+        let line =
+            |at: &go::Position| Some(Line { file: texts.file(at.file), line: at.line, ..texts.function(at.function)? });
+        positions.iter().map(line).collect()
+    }
+
+    fn stub_line(&self, address: u64, texts: &mut Texts) -> Option<Vec<Line>> {
+        self.stub_ranges.iter().find(|range| range.contains(&address))?;
+        Some(vec![texts.function(self.stubs().covering(address)?.name.as_bytes())?])
+    }
+
+    fn stubs(&self) -> &Stubs {
+        self.stubs.get_or_init(|| self.image.as_ref().map(|image| Stubs::of(image, &self.symbols)).unwrap_or_default())
+    }
+
+    /// The symbol table names the outermost frame where it can: DWARF knows `malloc` as `__GI___libc_malloc`.
+    fn native_lines(&self, address: u64, frames: Option<Frames>, texts: &mut Texts) -> Vec<Line> {
+        let symbol = self.symbols.covering(address).and_then(|symbol| texts.function(symbol.name.as_bytes()));
+        let Some(Frames { mut inlined, outer }) = frames else { return symbol.into_iter().collect() };
+        inlined.push(match symbol {
+            Some(symbol) => Line { file: outer.file, line: outer.line, ..symbol },
+            None if outer.function.is_empty() => return Vec::new(),
+            None => outer,
+        });
+        inlined
+    }
+
+    fn load_dwarf(&mut self, files: &mut dyn Files) {
+        let is_due =
+            self.options.dwarf && self.info.has_debug_info && self.dwarf.is_none() && self.info.dwarf_error.is_none();
+        let Some(debug) = self.debug.as_ref().filter(|_| is_due) else { return };
+        let supplement = debug_file::find_supplement(debug, &self.options.debug_files, files);
+        if supplement.is_none() {
+            self.info.wanted_build_ids.extend(debug_file::supplement_link(&debug.image).map(|(_, id)| id));
+        }
+        match Dwarf::load(&debug.image, supplement.as_ref(), &self.path, self.options.inflate_limit_bytes) {
+            Ok(dwarf) => self.dwarf = Some(dwarf),
+            Err(error) => self.info.dwarf_error = Some(error),
+        }
+    }
+
+    /// Every function under each of its names, in no particular order.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'_>> {
+        let is_go = |symbol: &Symbol| self.go.as_ref().is_some_and(|go| go.positions(symbol.start).is_some());
+        let native = self.symbols.iter().filter(move |symbol| !is_go(symbol));
+        self.go.iter().flat_map(go::Table::symbols).filter(is_go).chain(native).chain(self.stubs().iter())
+    }
+
+    /// Ask after [`Self::lookup`], which is what loads DWARF and finds that a dwz file is missing.
     pub fn info(&self) -> NameInfo {
-        NameInfo { symbol_count: self.symbols.count(), heap_bytes: self.symbols.index_bytes(), ..NameInfo::default() }
+        let indexes = self.symbols.index_bytes()
+            + self.stubs.get().map_or(0, Stubs::heap_bytes)
+            + self.dwarf.as_ref().map_or(0, Dwarf::index_bytes);
+        NameInfo { heap_bytes: indexes + self.content().map(Bytes::heap_bytes).sum::<usize>(), ..self.info.clone() }
     }
 
-    /// The separate debug file.
+    fn content(&self) -> impl Iterator<Item = &Bytes> {
+        self.symbols.content().chain(self.dwarf.iter().flat_map(Dwarf::content))
+    }
+
+    /// The separate debug file, unless detached.
     pub fn debug_image(&self) -> Option<&Image> {
-        None
+        self.debug.as_ref().filter(|_| self.debug_is_separate).map(|debug| &debug.image)
     }
 
     /// A form that holds no file and can be kept from round to round, if that saves inflating DWARF again.
-    pub fn detach(self) -> Option<Self> {
-        None
+    ///
+    /// `None` when opening afresh is cheap, or may find a debug file that is missing now.
+    pub fn detach(mut self) -> Option<Self> {
+        let was_inflated = self.dwarf.as_ref()?.content().any(|bytes| bytes.heap_bytes() > 0);
+        let copy_bytes: usize = self.content().map(Bytes::mapped_bytes).sum();
+        if !was_inflated
+            || copy_bytes > MAX_DETACHED_COPY_BYTES
+            || self.go.is_some()
+            || !self.info.wanted_build_ids.is_empty()
+        {
+            return None;
+        }
+        self.stubs();
+        self.symbols.detach();
+        self.dwarf.as_mut()?.detach();
+        Some(Self { image: None, debug: None, ..self })
     }
 }

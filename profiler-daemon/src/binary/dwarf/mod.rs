@@ -1,0 +1,189 @@
+//! Inlined calls, files and lines from DWARF.
+//!
+//! A look-up sorts its addresses into compilation units, reads each of those units once from start to end, and keeps
+//! nothing of it. So memory does not grow with the size of the DWARF, nor with how much of it has been visited.
+
+mod index;
+mod lines;
+mod origins;
+mod scopes;
+mod sections;
+mod split;
+
+use std::path::Path;
+
+use gimli::{DebugInfoOffset, EndianSlice, LittleEndian};
+
+use super::bytes::Bytes;
+use super::texts::Texts;
+use super::{Error, Files, Image};
+use crate::profile::Line;
+use index::UnitIndex;
+use lines::{FileNames, Place};
+use origins::{Origins, UnitStarts};
+use sections::Sections;
+use split::SplitFiles;
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+type Unit<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
+
+/// The DWARF of one binary.
+pub struct Dwarf {
+    sections: Sections,
+    /// That of the dwz file.
+    supplement: Option<Sections>,
+    index: UnitIndex,
+    unit_starts: UnitStarts,
+    split: SplitFiles,
+    /// Linkers point the DWARF of code that they discarded at address zero, or near it.
+    code_start: u64,
+}
+
+/// What DWARF says of one address.
+pub struct Frames {
+    /// Innermost first.
+    pub inlined: Vec<Line>,
+    /// The function that they were inlined into. Its names are empty if DWARF lacks them.
+    pub outer: Line,
+}
+
+/// One look-up's means of reading units.
+struct Batch<'b, 'a> {
+    dwarf: &'b gimli::Dwarf<Reader<'a>>,
+    sections: &'b Sections,
+    origins: Origins<'b, 'a>,
+    split: &'b mut SplitFiles,
+    files: &'b mut dyn Files,
+    texts: &'b mut Texts,
+    code_start: u64,
+}
+
+impl Dwarf {
+    /// `binary_path` is where the target has the binary, beside which `.dwp` and `.dwo` files may be.
+    pub fn load(
+        image: &Image,
+        supplement: Option<&Image>,
+        binary_path: &Path,
+        mut inflate_limit_bytes: u64,
+    ) -> Result<Self, Error> {
+        let sections = Sections::load(image, &mut inflate_limit_bytes)?;
+        let code = image.headers.sections.iter().filter(|section| section.executable);
+        let code_start = code.map(|section| section.address).min().unwrap_or(0).max(1);
+        let index = UnitIndex::from_aranges(&sections.reader(None), code_start);
+        Ok(Self {
+            sections,
+            supplement: supplement.and_then(|image| Sections::load(image, &mut inflate_limit_bytes).ok()),
+            index,
+            unit_starts: UnitStarts::default(),
+            split: SplitFiles::new(binary_path, inflate_limit_bytes),
+            code_start,
+        })
+    }
+
+    /// The frames at each of `addresses`, which are sorted and distinct. A damaged unit costs only its own addresses.
+    pub fn lookup(&mut self, addresses: &[u64], files: &mut dyn Files, texts: &mut Texts) -> Vec<Option<Frames>> {
+        let dwarf = self.sections.reader(self.supplement.as_ref());
+        if addresses.iter().any(|&address| self.index.unit_of(address).is_none()) {
+            self.index.complete(&dwarf, &self.sections, self.code_start);
+        }
+        let with_unit = addresses.iter().enumerate();
+        let mut by_unit: Vec<_> =
+            with_unit.filter_map(|(at, &address)| Some((self.index.unit_of(address)?, address, at))).collect();
+        by_unit.sort_unstable();
+
+        let origins = Origins::new(&dwarf, &self.sections, &mut self.unit_starts);
+        let mut batch = Batch {
+            dwarf: &dwarf,
+            sections: &self.sections,
+            origins,
+            split: &mut self.split,
+            files,
+            texts,
+            code_start: self.code_start,
+        };
+        let mut found: Vec<_> = addresses.iter().map(|_| None).collect();
+        for group in by_unit.chunk_by(|a, b| a.0 == b.0) {
+            let Some(Ok(header)) = group.first().map(|first| dwarf.unit_header(DebugInfoOffset(first.0))) else {
+                continue;
+            };
+            let in_unit: Vec<_> = group.iter().map(|&(_, address, _)| address).collect();
+            let frames = batch.read_unit(header, &in_unit);
+            for (&(_, _, at), frames) in group.iter().zip(frames.into_iter().flatten()) {
+                if let Some(slot) = found.get_mut(at) {
+                    *slot = frames;
+                }
+            }
+            self.sections.note_read(header.unit_length());
+        }
+        self.split.close();
+        found
+    }
+
+    /// The sections that it keeps.
+    pub fn content(&self) -> impl Iterator<Item = &Bytes> {
+        self.sections.iter().chain(self.supplement.iter().flat_map(Sections::iter))
+    }
+
+    pub fn index_bytes(&self) -> usize {
+        self.index.heap_bytes() + self.unit_starts.heap_bytes()
+    }
+
+    pub fn detach(&mut self) {
+        self.sections.detach();
+        self.supplement.iter_mut().for_each(Sections::detach);
+    }
+}
+
+impl<'a> Batch<'_, 'a> {
+    fn read_unit(&mut self, header: gimli::UnitHeader<Reader<'a>>, addresses: &[u64]) -> Option<Vec<Option<Frames>>> {
+        let unit = self.origins.parse(header)?;
+        let unit = unit.unit_ref(self.dwarf);
+        let split = unit.dwo_id.and_then(|_| {
+            self.split.with_unit(unit, self.sections, self.files, |split_unit, sections| {
+                let mut unit_starts = UnitStarts::default();
+                let mut origins = Origins::new(split_unit.dwarf, sections, &mut unit_starts);
+                frames(split_unit, unit, addresses, self.code_start, &mut origins, self.texts)
+            })
+        });
+        split.unwrap_or_else(|| frames(unit, unit, addresses, self.code_start, &mut self.origins, self.texts))
+    }
+}
+
+/// Functions are described in `unit` and lines in `line_unit`, which with split DWARF is the skeleton in the binary.
+fn frames<'a>(
+    unit: Unit<'_, 'a>,
+    line_unit: Unit,
+    addresses: &[u64],
+    code_start: u64,
+    origins: &mut Origins<'_, 'a>,
+    texts: &mut Texts,
+) -> Option<Vec<Option<Frames>>> {
+    let scopes = scopes::innermost(unit, addresses, code_start).ok()?;
+    let places = lines::places(line_unit, addresses, code_start);
+    let mut file_names = FileNames::new(line_unit);
+    let frames = scopes.iter().zip(places).map(|(scope, mut place)| {
+        // Without the `.dwo` file, nothing says whether the line is the function's own or that of one inlined into it.
+        if scope.is_none() && (line_unit.dwo_id.is_some() || place.is_none()) {
+            return None;
+        }
+        let mut locate = |name: Option<Line>, place: Option<Place>, texts: &mut Texts| {
+            let file = place.and_then(|place| file_names.get(place.file, texts)).unwrap_or_else(|| texts.unknown());
+            let (function, system_name) =
+                name.map_or_else(|| (texts.unknown(), texts.unknown()), |it| (it.function, it.system_name));
+            Line { function, system_name, file, line: place.map_or(0, |place| place.line) }
+        };
+        let mut inlined = Vec::new();
+        let mut scope = scope.as_deref();
+        while let Some((call, caller)) = scope.and_then(|call| Some((call, call.caller.as_deref()?))) {
+            match origins.name(unit, call.entry).and_then(|name| texts.function(name)) {
+                Some(name) => inlined.push(locate(Some(name), place, texts)),
+                // Leaving out only this one would show a call that the source does not have.
+                None => inlined.clear(),
+            }
+            (scope, place) = (Some(caller), call.call_site);
+        }
+        let name = scope.and_then(|function| texts.function(origins.name(unit, function.entry)?));
+        Some(Frames { inlined, outer: locate(name, place, texts) })
+    });
+    Some(frames.collect())
+}

@@ -1,0 +1,135 @@
+//! A function's name, which is rarely on the entry that has its addresses. That entry refers to another, perhaps in
+//! another unit (after link-time optimization) or in another file (after dwz).
+
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use gimli::{Abbreviations, AttributeValue, DebugInfoOffset, UnitHeader, UnitOffset};
+use lru::LruCache;
+
+use super::sections::Sections;
+use super::{Reader, Unit};
+
+/// An inlined call refers to a definition, and that to a declaration. More than a few steps is a loop.
+const MAX_REFERENCES: usize = 8;
+const KEPT_UNITS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+type OwnedUnit<'a> = gimli::Unit<Reader<'a>>;
+
+/// The offsets of the units in the main file and in the dwz file, listed when a reference first leaves its unit.
+#[derive(Default)]
+pub struct UnitStarts {
+    main: Option<Vec<usize>>,
+    supplement: Option<Vec<usize>>,
+}
+
+impl UnitStarts {
+    pub fn heap_bytes(&self) -> usize {
+        self.main.iter().chain(&self.supplement).map(|starts| size_of_val(starts.as_slice())).sum()
+    }
+}
+
+/// Parses the heads of one file's units. After dwz, neighbours share one large table of abbreviations.
+#[derive(Default)]
+pub struct UnitParser {
+    last: Option<(usize, Arc<Abbreviations>)>,
+}
+
+impl UnitParser {
+    pub fn parse<'a>(
+        &mut self,
+        dwarf: &gimli::Dwarf<Reader<'a>>,
+        header: UnitHeader<Reader<'a>>,
+    ) -> Option<OwnedUnit<'a>> {
+        let offset = header.debug_abbrev_offset().0;
+        let abbreviations = match self.last.take() {
+            Some((last_offset, abbreviations)) if last_offset == offset => abbreviations,
+            _ => dwarf.abbreviations(&header).ok()?,
+        };
+        self.last = Some((offset, abbreviations.clone()));
+        gimli::Unit::new_with_abbreviations(dwarf, header, abbreviations).ok()
+    }
+}
+
+/// Follows references between entries, for the length of one look-up.
+pub struct Origins<'b, 'a> {
+    dwarf: &'b gimli::Dwarf<Reader<'a>>,
+    sections: &'b Sections,
+    starts: &'b mut UnitStarts,
+    main_parser: UnitParser,
+    supplement_parser: UnitParser,
+    /// By whether it is in the dwz file, and offset.
+    units: LruCache<(bool, usize), Option<Rc<OwnedUnit<'a>>>>,
+    /// The names of entries that were reached from another unit, by the same kind of key.
+    names: HashMap<(bool, usize), Option<&'a [u8]>>,
+}
+
+impl<'b, 'a> Origins<'b, 'a> {
+    pub fn new(dwarf: &'b gimli::Dwarf<Reader<'a>>, sections: &'b Sections, starts: &'b mut UnitStarts) -> Self {
+        let (main_parser, supplement_parser) = Default::default();
+        Self {
+            dwarf,
+            sections,
+            starts,
+            main_parser,
+            supplement_parser,
+            units: LruCache::new(KEPT_UNITS),
+            names: HashMap::default(),
+        }
+    }
+
+    /// Parses a unit of the main file.
+    pub fn parse(&mut self, header: UnitHeader<Reader<'a>>) -> Option<OwnedUnit<'a>> {
+        self.main_parser.parse(self.dwarf, header)
+    }
+
+    /// The linker's name of the function at `entry`, or else its plain name.
+    pub fn name(&mut self, unit: Unit<'_, 'a>, entry: UnitOffset) -> Option<&'a [u8]> {
+        self.follow(unit, false, entry, MAX_REFERENCES)
+    }
+
+    fn follow(&mut self, unit: Unit<'_, 'a>, in_supplement: bool, entry: UnitOffset, steps: usize) -> Option<&'a [u8]> {
+        let steps = steps.checked_sub(1)?;
+        let mut entries = unit.entries_raw(Some(entry)).ok()?;
+        let text = |value| Some(unit.attr_string(value).ok()?.slice());
+        let (mut plain_name, mut reference) = (None, None);
+        for &specification in entries.read_abbreviation().ok()??.attributes() {
+            let attribute = entries.read_attribute(specification).ok()?;
+            match attribute.name() {
+                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => return text(attribute.value()),
+                gimli::DW_AT_name => plain_name = Some(attribute.value()),
+                gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => reference = Some(attribute.value()),
+                _ => {}
+            }
+        }
+        let referred = match reference {
+            Some(AttributeValue::UnitRef(entry)) => self.follow(unit, in_supplement, entry, steps),
+            Some(AttributeValue::DebugInfoRef(offset)) => match offset.to_unit_offset(&unit.header) {
+                Some(entry) => self.follow(unit, in_supplement, entry, steps),
+                None => self.follow_far(in_supplement, offset, steps),
+            },
+            Some(AttributeValue::DebugInfoRefSup(offset)) => self.follow_far(true, offset, steps),
+            _ => None,
+        };
+        referred.or_else(|| text(plain_name?))
+    }
+
+    fn follow_far(&mut self, in_supplement: bool, offset: DebugInfoOffset, steps: usize) -> Option<&'a [u8]> {
+        if let Some(&name) = self.names.get(&(in_supplement, offset.0)) {
+            return name;
+        }
+        let (dwarf, starts, parser) = match in_supplement {
+            true => (self.dwarf.sup()?, &mut self.starts.supplement, &mut self.supplement_parser),
+            false => (self.dwarf, &mut self.starts.main, &mut self.main_parser),
+        };
+        let starts = starts.get_or_insert_with(|| self.sections.unit_headers(dwarf).map(|it| it.offset().0).collect());
+        let start = *starts.get(starts.partition_point(|&start| start <= offset.0).checked_sub(1)?)?;
+        let parse = || parser.parse(dwarf, dwarf.unit_header(DebugInfoOffset(start)).ok()?).map(Rc::new);
+        let unit = self.units.get_or_insert((in_supplement, start), parse).clone()?;
+        let name = self.follow(unit.unit_ref(dwarf), in_supplement, offset.to_unit_offset(&unit.header)?, steps);
+        self.names.insert((in_supplement, offset.0), name);
+        name
+    }
+}

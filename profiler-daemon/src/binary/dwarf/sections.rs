@@ -1,0 +1,102 @@
+//! The DWARF sections that naming reads.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+
+use gimli::{LittleEndian, SectionId};
+
+use super::Reader;
+use crate::binary::bytes::Bytes;
+use crate::binary::{Error, Image};
+
+/// Location lists and macros, which are often half of the DWARF, are never loaded. The largest comes first, so that
+/// a file over the limit is refused before anything is inflated.
+const NEEDED: [SectionId; 11] = [
+    SectionId::DebugInfo,
+    SectionId::DebugStr,
+    SectionId::DebugLine,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugCuIndex,
+];
+
+/// After reading this much of a mapped file, its pages are let go.
+const RESIDENT_BYTES: usize = 8 << 20;
+/// The kernel maps this much around each page that is touched.
+const FAULT_AROUND_BYTES: usize = 64 << 10;
+
+pub struct Sections {
+    loaded: Vec<(SectionId, Bytes)>,
+    read_bytes: Cell<usize>,
+}
+
+impl Sections {
+    /// Those of a binary or a debug file. What is inflated is taken off `inflate_limit_bytes`.
+    pub fn load(image: &Image, inflate_limit_bytes: &mut u64) -> Result<Self, Error> {
+        Self::load_named(image, inflate_limit_bytes, |id| Some(id.name()))
+    }
+
+    /// Those of a `.dwo` or `.dwp` file.
+    pub fn load_split(image: &Image, mut inflate_limit_bytes: u64) -> Result<Self, Error> {
+        Self::load_named(image, &mut inflate_limit_bytes, SectionId::dwo_name)
+    }
+
+    fn load_named(
+        image: &Image,
+        limit_bytes: &mut u64,
+        name: fn(SectionId) -> Option<&'static str>,
+    ) -> Result<Self, Error> {
+        let mut loaded = Vec::new();
+        for (id, header) in NEEDED.into_iter().filter_map(|id| Some((id, image.section_header(name(id)?)?))) {
+            let bytes = image.content(header, *limit_bytes)?;
+            *limit_bytes = limit_bytes.saturating_sub(bytes.heap_bytes() as u64);
+            loaded.push((id, bytes));
+        }
+        Ok(Self { loaded, read_bytes: Cell::new(0) })
+    }
+
+    /// A section that is missing reads as empty.
+    pub fn get(&self, id: SectionId) -> Reader<'_> {
+        let bytes = self.loaded.iter().find(|(loaded, _)| *loaded == id).map(|(_, bytes)| &**bytes);
+        Reader::new(bytes.unwrap_or_default(), LittleEndian)
+    }
+
+    pub fn reader<'a>(&'a self, supplement: Option<&'a Self>) -> gimli::Dwarf<Reader<'a>> {
+        let Ok(mut dwarf) = gimli::Dwarf::load(|id| Ok::<_, Infallible>(self.get(id)));
+        if let Some(supplement) = supplement {
+            dwarf.set_sup(supplement.reader(None));
+        }
+        dwarf
+    }
+
+    /// Keeps the resident set small while a file of gigabytes is walked.
+    pub fn note_read(&self, bytes: usize) {
+        self.read_bytes.set(self.read_bytes.get().saturating_add(bytes));
+        if self.read_bytes.get() > RESIDENT_BYTES {
+            self.read_bytes.set(0);
+            self.iter().find(|bytes| bytes.mapped_bytes() > 0).into_iter().for_each(Bytes::release_pages);
+        }
+    }
+
+    /// The headers of all of `dwarf`'s units, as far as they can be read.
+    pub fn unit_headers<'a>(
+        &self,
+        dwarf: &gimli::Dwarf<Reader<'a>>,
+    ) -> impl Iterator<Item = gimli::UnitHeader<Reader<'a>>> {
+        let headers = dwarf.units().map_while(Result::ok).take(super::index::MAX_UNITS);
+        headers.inspect(|header| self.note_read(header.unit_length().min(FAULT_AROUND_BYTES)))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Bytes> {
+        self.loaded.iter().map(|(_, bytes)| bytes)
+    }
+
+    pub fn detach(&mut self) {
+        self.loaded.iter_mut().for_each(|(_, bytes)| bytes.detach());
+    }
+}
