@@ -11,19 +11,11 @@ use crate::workloads::{Prepared, WORKLOADS};
 
 const RATE_HZ: u32 = 97;
 
-/// Where glibc starts a program, a thread and the dynamic linker. A stripped program's own `_start` has no name, so
-/// the frame below it has to do.
-const ROOTS: &[&str] = &[
-    "_start",
-    "_dl_start_user",
-    "__libc_start_main",
-    "__libc_start_main_impl",
-    "clone",
-    "__clone",
-    "clone3",
-    "__clone3",
-];
-/// How far from the outermost frame the root may be: perf sometimes walks a step beyond it.
+/// Where glibc starts a program, a thread and the dynamic linker. A stripped program's own `_start` has no name, and
+/// perf often stops at the caller of `main`, which is as good to a reader.
+const ROOTS: [&str; 6] =
+    ["_start", "__libc_start_main", "__libc_start_call_main", "start_thread", "_dl_start", "_dl_start_user"];
+/// How far from the outermost frame a root may be.
 const ROOT_DEPTH: usize = 3;
 
 #[derive(clap::Args)]
@@ -95,7 +87,7 @@ impl Tally {
 }
 
 fn is_root(frame: &str) -> bool {
-    frame.trim_start_matches("__GI_").split('@').next().is_some_and(|name| ROOTS.contains(&name))
+    frame.split('@').next().is_some_and(|unversioned| ROOTS.contains(&unversioned))
 }
 
 fn record(workload: &Prepared, profilerd: &Path) -> Result<Tally> {

@@ -114,7 +114,8 @@ impl Workload {
     pub fn prepare(&'static self, duration_seconds: u32) -> Result<Prepared> {
         install::apt(self.packages)?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let metadata = serde_json::from_str(&command("cargo metadata --locked --format-version=1").read()?)?;
+        let metadata = command("cargo metadata --locked --format-version=1 --filter-platform=host-tuple").read()?;
+        let metadata = serde_json::from_str(&metadata)?;
         let sqlite = crate_folder(&metadata, "libsqlite3-sys")?.join("sqlite3");
         let zstd = crate_folder(&metadata, "zstd-sys")?.join("zstd/lib");
         let variables =
