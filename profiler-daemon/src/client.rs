@@ -9,6 +9,8 @@ use ureq::{
     tls::{PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
+use crate::profile::text;
+
 /// Where Debian, Red Hat and SUSE keep the authorities that the machine trusts.
 const SYSTEM_AUTHORITIES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"];
@@ -104,6 +106,22 @@ fn authorities(path: &Path) -> Result<RootCerts> {
     }
     ensure!(!certificates.is_empty(), "it holds no certificate in PEM form");
     Ok(RootCerts::new_with_certs(&certificates))
+}
+
+/// The password or token in a file.
+pub fn secret(path: &Path) -> Result<String> {
+    let read = || {
+        let lines = text::lines(&fs::read(path)?)?;
+        let secret = lines.as_str().trim();
+        ensure!(!secret.is_empty() && !secret.contains('\n'), "it must hold one line");
+        Ok(secret.to_owned())
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+/// The cause of a failed request. It is no `io::Error`, lest a socket's broken pipe pass for that of our output.
+pub fn plain(error: ureq::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}", error.to_string().trim_start_matches("io: "))
 }
 
 /// One line with the status of an unwelcome answer and the start of its text, which usually gives the reason.

@@ -22,11 +22,11 @@ mod binary;
 mod usage;
 mod workload;
 
+mod client;
 mod live;
 
 mod profile;
 
-mod client;
 mod quantity;
 
 #[doc(hidden)]

@@ -29,7 +29,7 @@ enum Command {
     /// Record one profile of a command, some processes or the whole machine
     Record(record::Args),
     /// Merge, compare, filter and convert profiles
-    Report(report::Args),
+    Report(Box<report::Args>),
     /// Name addresses of a process, an ELF file or the kernel
     Symbolize(symbolize::Args),
     /// Check that this machine can be profiled, and say how to mend what is wrong
@@ -49,7 +49,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(args),
         Command::Record(args) => record::run(args),
-        Command::Report(args) => report::run(args),
+        Command::Report(args) => report::run(*args),
         Command::Symbolize(args) => symbolize::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(args) => manual::run(args),

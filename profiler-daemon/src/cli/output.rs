@@ -75,6 +75,10 @@ impl Output {
         self.file.as_ref().map(|file| file.path.as_path())
     }
 
+    pub fn is_terminal(&self) -> bool {
+        self.file.is_none() && io::stdout().is_terminal()
+    }
+
     /// Whether `--symbols-out` was given, which needs names even for a raw profile.
     pub fn wants_symbols(&self) -> bool {
         self.symbols.is_some()

@@ -1,12 +1,11 @@
 //! Posting to a backend: who we are, and which answers are worth another try.
 
 use std::{
-    fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::{
     Agent, Body,
@@ -14,10 +13,7 @@ use ureq::{
 };
 
 use super::{destination::Failure, options::BackendOptions};
-use crate::{
-    client::{self, Url},
-    profile::text,
-};
+use crate::client::{self, Url, secret};
 
 const TENANT_HEADER: &str = "x-scope-orgid";
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
@@ -76,7 +72,7 @@ impl Endpoint {
                 headers.insert(header::AUTHORIZATION, credentials.header()?);
             }
         }
-        Ok(request.send(body)?)
+        request.send(body).map_err(client::plain)
     }
 }
 
@@ -101,16 +97,6 @@ impl Credentials {
         value.set_sensitive(true);
         Ok(value)
     }
-}
-
-fn secret(path: &Path) -> Result<String> {
-    let read = || {
-        let lines = text::lines(&fs::read(path)?)?;
-        let secret = lines.as_str().trim();
-        ensure!(!secret.is_empty() && !secret.contains('\n'), "it must hold one line");
-        Ok(secret.to_owned())
-    };
-    read().with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// OTLP counts 500 as final, but backends and their proxies answer it while they restart.

@@ -2,7 +2,7 @@
 //!
 //! A line is `0xADDRESS FILE LINE NAME`, and `# mapping BUILD_ID PATH` says whose addresses follow.
 
-use std::{collections::BTreeMap, io::Write};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Display, io::Write};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -45,11 +45,17 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         if let Some(Binary { path, build_id }) = binary {
             writeln!(out, "# mapping {} {}", or_absent(&escape(&build_id)), or_absent(&path))?;
         }
-        for (address, line) in addresses.iter().flat_map(|(address, lines)| lines.iter().map(move |l| (address, l))) {
-            let number = if line.line == 0 { ABSENT.into() } else { line.line.to_string() };
-            let (file, name) = (escape(&line.file), printable(&line.function));
-            writeln!(out, "{address:#x} {} {number} {}", or_absent(&file), or_absent(name.trim()))?;
-        }
+        addresses.into_iter().try_for_each(|(address, lines)| write_address(address, lines, out))?;
+    }
+    Ok(())
+}
+
+/// Writes one line for each of `lines`, which are innermost first.
+pub fn write_address(address: u64, lines: &[Line], out: &mut dyn Write) -> Result<()> {
+    for line in lines {
+        let number: &dyn Display = if line.line == 0 { &ABSENT } else { &line.line };
+        let (file, name) = (escape(&line.file), printable(&line.function));
+        writeln!(out, "{address:#x} {} {number} {}", or_absent(&file), or_absent(name.trim()))?;
     }
     Ok(())
 }
@@ -150,9 +156,12 @@ fn or_absent(field: &str) -> &str {
     if field.is_empty() { ABSENT } else { field }
 }
 
-fn escape(field: &str) -> String {
+fn escape(field: &str) -> Cow<'_, str> {
     let escaped = |c: char| c == ' ' || c == '%' || c.is_ascii_control();
-    field.chars().map(|c| if escaped(c) { format!("%{:02X}", c as u8) } else { c.into() }).collect()
+    if !field.contains(escaped) {
+        return field.into();
+    }
+    field.chars().map(|c| if escaped(c) { format!("%{:02X}", c as u8) } else { String::from(c) }).collect()
 }
 
 fn unescape(field: &str) -> String {
