@@ -15,9 +15,11 @@ const MODULES: &str = "brd loop";
 const SMALL_ROOT: &str = "bash,busybox,coreutils,libgcc-s1,python3-minimal,util-linux";
 const SYSTEMD_ROOT: &str = "busybox,systemd";
 
-/// Packs the root `$1` as an initramfs, without what no check reads.
-const PACK_ROOT: &str = r#"cd "$1" && rm -rf usr/share/doc usr/share/info usr/share/locale usr/share/man usr/lib/*/gconv &&
-    find . -xdev ! -path './var/cache/apt/*' ! -path './var/lib/apt/lists/*' | cpio --quiet -o -H newc >"$OUT/root.cpio""#;
+/// Packs the root `$1` as an initramfs, without what no check reads, and without the `policy-rc.d` by which mmdebstrap
+/// keeps packages from starting their services.
+const PACK_ROOT: &str = r#"cd "$1" && find . -xdev |
+    grep -Ev '/(share/(doc|info|locale|man)|gconv|cache/apt|apt/lists)/|/policy-rc.d$' |
+    cpio --quiet -o -H newc >"$OUT/root.cpio""#;
 
 /// A folder with the `vmlinuz` of a Debian kernel package, and some of its modules.
 pub fn kernel(machine: &Machine, package: &str) -> Result<PathBuf> {
