@@ -44,5 +44,9 @@ pub const TOOLS: &[(Tier, Tool)] = &[
 
     // The web page.
     (Ordinary, Command { name: "npm", package: "npm" }),
+    (Ordinary, Npm("profiler-daemon/web")),
+    (Ordinary, Command { name: "chromium", package: "chromium" }),
+    // The alert rules and the dashboard.
+    (Ordinary, Command { name: "promtool", package: "prometheus" }),
     // Runtimes.
 ];

@@ -21,6 +21,7 @@ const MODULES: &[&str] = web_files![
     "src/memo.js",
     "src/units.js",
     "src/time.js",
+    "src/names.js",
     "src/selector.js",
     "src/metrics.js",
     "src/state.js",

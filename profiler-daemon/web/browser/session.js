@@ -35,10 +35,8 @@ export async function withPage(url, use) {
     page.on("pageerror", (error) => faults.push(String(error.stack)));
     page.on("dialog", (dialog) => faults.push(`a dialog: ${dialog.message()}`) && dialog.dismiss());
     page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
-    page.on(
-      "request",
-      (it) => new URL(it.url()).origin !== new URL(url).origin && faults.push(`a request: ${it.url()}`),
-    );
+    const origins = [new URL(url).origin, new URL("file:///").origin];
+    page.on("request", (it) => origins.includes(new URL(it.url()).origin) || faults.push(`a request: ${it.url()}`));
     await page.goto(url);
     await use(page).catch(async (error) => {
       console.error(`At ${page.url()} the page said:\n${(await page.innerText("body")).slice(0, 3000)}`, faults);

@@ -2,6 +2,7 @@
 // of the canvas and not that of the tree.
 
 import { changeColor, fadedColor, frameColor } from "./colors.js";
+import { shorterNames } from "./names.js";
 import { growth, percent } from "./units.js";
 
 /** @import { Func, Profile } from "./profile.js" */
@@ -9,7 +10,9 @@ import { growth, percent } from "./units.js";
 
 export const ROW_PIXELS = 20;
 const THINNEST_PIXELS = 0.75;
-const LABEL_FROM_PIXELS = 26;
+const LABEL_FROM_PIXELS = 32;
+/** Spares measuring a C++ name of many kilobytes. */
+const NARROWEST_GLYPH_PIXELS = 2.5;
 
 /**
  * @typedef {object} Scene
@@ -83,7 +86,7 @@ export function paintBoxes(context, boxes, { profile, zoomed, matches, dark }) {
 }
 
 /**
- * The name, cut to fit, and the figure at the right where there is room for both.
+ * The name, shortened to fit, and the figure at the right where there is room for both.
  * @param {CanvasRenderingContext2D} context
  * @param {string} name
  * @param {string} figure
@@ -92,12 +95,15 @@ export function paintBoxes(context, boxes, { profile, zoomed, matches, dark }) {
  * @param {number} room
  */
 function paintLabel(context, name, figure, x, y, room) {
-  // No glyph is narrower than this, and a C++ name can run to many kilobytes.
-  let text = name.slice(0, Math.ceil(room / 2.5));
+  const fits = (/** @type {string} */ text) =>
+    text.length * NARROWEST_GLYPH_PIXELS <= room && context.measureText(text).width <= room;
+  const forms = fits(name) ? [name] : shorterNames(name);
+  const chosen = forms.find(fits) ?? forms[forms.length - 1].replace(/^…/, "");
+  let text = chosen.slice(0, Math.ceil(room / NARROWEST_GLYPH_PIXELS));
   let width = context.measureText(text).width;
   for (let length = text.length; width > room && length > 1; width = context.measureText(text).width) {
     length = Math.max(1, Math.min(length - 1, Math.floor((length * room) / width)));
-    text = `${name.slice(0, length)}…`;
+    text = `${chosen.slice(0, length)}…`;
   }
   context.fillText(text, x, y);
   if (room - width < 56) return;

@@ -57,7 +57,7 @@ function render() {
   labelPicker.show(profile, live?.labels.value?.labels);
   byId("timeline").hidden = isHealth;
   if (live && !isHealth) timeline.show(live.timeline.value, live.timeline.error, labelNames);
-  showSummary(isHealth ? undefined : profile, live !== undefined);
+  showSummary(isHealth ? undefined : profile);
 
   const failure = error ?? live?.profile.error;
   const isReady = Boolean(isHealth ? (live?.metrics.value ?? profile) : profile?.samples.length);

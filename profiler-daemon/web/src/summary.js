@@ -9,8 +9,8 @@ import { amount, growth, rounded, trend } from "./units.js";
 /** @param {JsonSide | undefined} side */
 export const coveredBy = (side) => (side?.from && side.to ? { from: side.from, to: side.to } : undefined);
 
-/** @param {Profile | undefined} profile @param {boolean} isLive */
-export function showSummary(profile, isLive) {
+/** @param {Profile | undefined} profile */
+export function showSummary(profile) {
   if (!profile?.samples.length) return fill(byId("summary"));
   const { json, unit, total, baseTotal, valueName, count } = profile;
   /** @param {string} figure @param {string} words */
@@ -19,14 +19,13 @@ export function showSummary(profile, isLive) {
   const [covered, baseCovered] = [coveredBy(json), coveredBy(json.base)];
   const isCpuTime = valueName === "cpu" && unit === "nanoseconds";
   const comments = new Set([...json.comments, ...(json.base?.comments ?? [])]);
-  const baseline = isLive ? "against the baseline, scaled to the same length" : "against the baseline";
   fill(
     byId("summary"),
     fact(amount(total, unit), { cpu: "of CPU", off_cpu: "off CPU" }[valueName] ?? valueName.replaceAll("_", " ")),
     isCpuTime && json.duration_seconds > 0 && fact(rounded(total / 1e9 / json.duration_seconds), "cores on average"),
     valueName !== "samples" && count > 0 && fact(amount(count, "count"), "samples"),
-    profile.compared && fact(growth(total, baseTotal), baseline, trend(total - baseTotal)),
+    profile.compared && fact(growth(total, baseTotal), "against the baseline", trend(total - baseTotal)),
     covered && el("span", {}, showSpan(covered), baseCovered && ` against ${showSpan(baseCovered)}`),
-    ...[...comments].map((comment) => el("span", { className: "warning" }, comment)),
+    ...[...comments].map((comment) => el("i", {}, comment)),
   );
 }

@@ -39,7 +39,7 @@ export const signed = (delta, unit) => (delta > 0 ? "+" : delta < 0 ? "−" : ""
 export function percent(part, whole) {
   const share = whole > 0 ? (100 * part) / whole : 0;
   if (share > 0 && share < 0.05) return "<0.1%";
-  return `${share.toFixed(share === 0 || share >= 100 ? 0 : 1)}%`;
+  return `${share.toFixed(share === 0 || share >= 99.95 ? 0 : 1)}%`;
 }
 
 /** How `value` stands to `base`. @param {number} value @param {number} base */

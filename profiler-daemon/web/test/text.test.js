@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { Metrics } from "../src/metrics.js";
+import { shorterNames } from "../src/names.js";
 import { parseSelector, withMatcher } from "../src/selector.js";
 import { parseTime, showTime, timeTicks } from "../src/time.js";
 import { amount, growth, percent } from "../src/units.js";
@@ -56,4 +57,19 @@ test("metrics are summed by label", () => {
     [metrics.sum("a"), metrics.sum("a", { x: "1" }), metrics.valuesOf("a", "x")],
     [3.5, 1.5, ["1", "2"]],
   );
+});
+
+test("a long name loses its arguments, then its qualifiers", () => {
+  for (const forms of [
+    ["std::vector<pair<a, b>>::push_back(int) const", "std::vector::push_back", "…vector::push_back", "…push_back"],
+    ["Key::operator<", "…operator<"],
+    ["example.org/shop/cart.(*Cart).Total", "cart.(*Cart).Total", "…(*Cart).Total", "…Total"],
+    ["Cart.total (shop/cart.py)", "Cart.total", "…total"],
+    ["core::ptr::drop::<Vec<u8>>", "core::ptr::drop", "…ptr::drop", "…drop"],
+    ["parse.isra.0"],
+    ["libc.so.6+0x1a20"],
+    ["<module>"],
+  ]) {
+    assert.deepEqual(shorterNames(forms[0]), forms);
+  }
 });

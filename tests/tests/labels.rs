@@ -1,0 +1,129 @@
+//! Labels from real cgroups and namespaces, and the settings that add labels and choose processes by them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use profiler_tests::{Cgroup, Daemon, Namespace, Scratch};
+
+const DOCKER_ID: &str = "5d1e7a90c3b24f685d1e7a90c3b24f685d1e7a90c3b24f685d1e7a90c3b24f68";
+const CART_ID: &str = "b8046c2fe9d1357ab8046c2fe9d1357ab8046c2fe9d1357ab8046c2fe9d1357a";
+const POD_UID: &str = "2f9b6c1e_7a40_4d85_b3e2_91c07d5a8f64";
+
+type Labels = BTreeMap<String, String>;
+
+/// One program under each of `names`.
+fn programs(names: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("gcc -O2 -w $PROGRAMS/chain.c -o chain; for name in {names}; do cp chain $name; done"));
+    scratch
+}
+
+/// The labels of each sample in the program's hot function, once it has some in the history.
+fn labels_of(daemon: &Daemon, comm: &str) -> Vec<Labels> {
+    daemon.wait_for(&format!("samples of {comm}"), |daemon| {
+        let json =
+            daemon.get(&format!(r#"/api/v1/profile?format=json&from=now-1h&match={{comm="{comm}"}}"#)).ok().json();
+        let entry = |table: &str, index: &serde_json::Value| Some(&json[table][index.as_u64()? as usize]);
+        let hot = json["samples"].as_array()?.iter().filter_map(|sample| {
+            let leaf = entry("frames", &entry("stacks", &sample[0])?[1])?;
+            (leaf["name"] == "hot").then(|| serde_json::from_value(entry("label_sets", &sample[1])?.clone()).ok())?
+        });
+        Some(hot.collect::<Vec<_>>()).filter(|labels| !labels.is_empty())
+    })
+}
+
+/// An empty value stands for a label that must be missing.
+#[track_caller]
+fn assert_labels(daemon: &Daemon, comm: &str, expected: &[(&str, &str)]) {
+    for labels in labels_of(daemon, comm) {
+        for (name, value) in expected {
+            assert_eq!(labels.get(*name).map_or("", String::as_str), *value, "{name} in {labels:?}");
+        }
+    }
+}
+
+/// A namespace whose `/var` holds what Docker and the kubelet would have written.
+fn host_with_runtimes(scratch: &Scratch) -> Arc<Namespace> {
+    let namespace = Arc::new(Namespace::new());
+    let script = format!(
+        r#"mount -t tmpfs none /var/lib; mount -t tmpfs none /var/log
+           mkdir -p /var/lib/docker/containers/{DOCKER_ID} /var/log/containers
+           echo '{{"Name":"/orders-db"}}' > /var/lib/docker/containers/{DOCKER_ID}/config.v2.json
+           ln -s ../pods/0.log /var/log/containers/cart-5d9f_shop_cart-api-{CART_ID}.log"#
+    );
+    assert!(namespace.spawn(scratch, &script).wait().success());
+    namespace
+}
+
+#[test]
+fn processes_that_have_exited_keep_their_unit_container_and_pod() {
+    for top in Cgroup::in_each_version() {
+        let scratch = programs("in_unit in_docker in_pod in_session");
+        let system = top.child("system.slice");
+        let (unit, docker) = (system.child("billing.service"), system.child(&format!("docker-{DOCKER_ID}.scope")));
+        let pod = top.child(&format!("kubepods-burstable-pod{POD_UID}.slice"));
+        let (cart, session) = (pod.child(&format!("cri-containerd-{CART_ID}.scope")), top.child("session-3.scope"));
+        let daemon = Daemon::builder(&scratch).namespace(&host_with_runtimes(&scratch)).start();
+
+        // As a container's own, these namespaces hide both its cgroup and the runtimes' files from it.
+        let contained = "exec unshare --pid --cgroup --fork --mount-proc sh -c 'mount -t tmpfs none /var; exec $0 300'";
+        daemon.sh(&unit.script("echo $$ > pid; exec ./in_unit 300"));
+        daemon.sh(&docker.script(&format!("{contained} ./in_docker")));
+        daemon.sh(&cart.script(&format!("{contained} ./in_pod")));
+        daemon.sh(&session.script("exec ./in_session 300"));
+        drop((unit, docker, cart, session));
+
+        let (pid, exe) = (scratch.read("pid"), scratch.join("in_unit"));
+        assert_labels(&daemon, "in_unit", &[("service", "billing"), ("systemd_unit", "billing.service")]);
+        assert_labels(&daemon, "in_unit", &[("pid", pid.trim()), ("exe", exe.to_str().unwrap()), ("container", "")]);
+        assert_labels(&daemon, "in_docker", &[("service", "orders-db"), ("container", "orders-db"), ("pod", "")]);
+        assert_labels(&daemon, "in_docker", &[("container_id", DOCKER_ID)]);
+        assert_labels(&daemon, "in_pod", &[("service", "cart-api"), ("container", "cart-api")]);
+        assert_labels(&daemon, "in_pod", &[("pod", "cart-5d9f"), ("namespace", "shop"), ("container_id", CART_ID)]);
+        assert_labels(&daemon, "in_session", &[("service", "in_session"), ("systemd_unit", "session-3.scope")]);
+    }
+}
+
+#[test]
+fn processes_that_live_for_milliseconds_have_their_unit() {
+    let scratch = programs("brief");
+    let top = Cgroup::in_each_version().remove(0);
+    let unit = top.child("cron.service");
+    let daemon = Daemon::builder(&scratch).args(&["--frequency", "997"]).start();
+    daemon.sh(&unit.script("for i in $(seq 100); do ./brief 1; done"));
+    assert_labels(&daemon, "brief", &[("service", "cron"), ("systemd_unit", "cron.service")]);
+}
+
+#[test]
+fn static_labels_are_added_and_no_argument_or_variable_is() {
+    let scratch = programs("app");
+    let daemon = Daemon::builder(&scratch).config("[labels]\nregion = 'north'").start();
+    daemon.sh("KEY=secret-variable exec -a secret-name ./app 300 secret-argument");
+    assert_labels(&daemon, "app", &[("region", "north")]);
+    for path in ["/api/v1/profile?format=json&from=now-1h", "/api/v1/labels", "/debug/cache", "/metrics"] {
+        assert!(!daemon.get(path).ok().text().contains("secret"), "{path}");
+    }
+}
+
+#[test]
+fn selectors_choose_the_processes_until_a_reload() {
+    let scratch = programs("app_kept app_dropped stranger");
+    let config = r#"include = ['{comm=~"app_.*"}']
+                    exclude = ['{comm="app_dropped"}']"#;
+    let daemon = Daemon::builder(&scratch).config(config).start();
+    let _others = [daemon.spawn("exec ./app_dropped 1000000"), daemon.spawn("exec ./stranger 1000000")];
+    daemon.sh("./app_kept 500");
+    labels_of(&daemon, "app_kept");
+    daemon.wait_rounds(2);
+    let profile = daemon.profile("from=now-1h");
+    assert_eq!(profile.of("app_kept").total(), profile.total(), "{profile}");
+
+    // Both are busy, so samples that were still being unwound would show in this counter.
+    let unwound = daemon.metric("profilerd_samples_total");
+    daemon.wait_rounds(2);
+    assert!(daemon.metric("profilerd_samples_total") - unwound < 10.0);
+
+    daemon.reload("");
+    labels_of(&daemon, "app_dropped");
+    labels_of(&daemon, "stranger");
+}

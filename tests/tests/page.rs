@@ -1,0 +1,61 @@
+//! The web page in headless Chromium, against a live daemon. The steps are in `profiler-daemon/web/browser/steps.js`.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use profiler_tests::{Daemon, Outcome, Scratch, repository, try_get};
+use serde_json::{Value, json};
+
+/// A function's name, and a process's, that would run if they became markup.
+const MARKUP_FUNCTION: &str = "</script><script>alert(1)</script>";
+const MARKUP_COMM: &str = "<img src=x>";
+
+#[track_caller]
+fn browse(scratch: &Scratch, scenario: &str, given: &Value) {
+    let mut node = scratch.command("node");
+    node.arg(repository().join("profiler-daemon/web/browser/steps.js")).arg(scenario).arg(given.to_string());
+    let Outcome { status, stdout, stderr } = Outcome::of(&mut node);
+    assert!(status.success(), "{scenario} ended with {status}\n{stdout}{stderr}");
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+}
+
+#[test]
+fn a_regression_is_found_and_names_stay_text() {
+    let scratch = Scratch::new();
+    scratch.sh(&format!(
+        "gcc -O2 -w $PROGRAMS/shop.c -o shop; gcc -O2 -w $PROGRAMS/chain.c -o chain
+         objcopy --redefine-sym 'hot={MARKUP_FUNCTION}' chain '{MARKUP_COMM}'; strip chain -o stripped"
+    ));
+    let daemon = Daemon::builder(&scratch).args(&["--frequency", "499"]).start();
+    daemon.wait_rounds(2);
+    let start = now();
+    daemon.sh(&format!("./shop 0; './{MARKUP_COMM}' 300; ./stripped 200"));
+    // A range takes in every round that it touches, so idle rounds lie on both sides of the release.
+    daemon.wait_rounds(3);
+    let release = now();
+    daemon.wait_rounds(3);
+    daemon.sh("./shop 100");
+    daemon.wait_rounds(2);
+    let stored = daemon.metric("profilerd_rounds_total");
+    daemon.wait_until("the rounds to be stored", |it| it.metric("profilerd_history_rounds_stored_total") >= stored);
+
+    let given = json!({
+        "url": daemon.url("/"), "start": start, "release": release, "end": now(),
+        "markupFunction": MARKUP_FUNCTION, "markupComm": MARKUP_COMM,
+    });
+    browse(&scratch, "investigate", &given);
+}
+
+#[test]
+fn a_daemon_with_a_token_and_no_history_shows_its_last_round() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 -w $PROGRAMS/chain.c -o chain");
+    let token_file = scratch.write("token", "open-sesame\n");
+    let config = format!("access.token_file = {token_file:?}\nhistory.enabled = false");
+    let daemon = Daemon::builder(&scratch).config(&config).start();
+    assert_eq!(try_get(&daemon.url("/api/v1/profile"), &[]).unwrap().status, 401);
+    let _program = daemon.spawn("exec ./chain 1000000");
+    browse(&scratch, "signIn", &json!({"url": daemon.url("/"), "token": "open-sesame"}));
+}
