@@ -27,6 +27,7 @@ mod live;
 
 mod profile;
 
+mod heap;
 mod quantity;
 
 #[doc(hidden)]
@@ -39,8 +40,9 @@ pub mod internals {
     pub mod binary {
         pub use crate::binary::*;
     }
+    pub use crate::heap::trim as trim_heap;
     pub mod history {
-        pub use crate::history::*;
+        pub use crate::{history::*, live::ProfileType};
     }
     pub mod profile {
         pub use crate::profile::*;

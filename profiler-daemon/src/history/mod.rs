@@ -1,1 +1,185 @@
-//! history
+//! The history: every round in SQLite, rolled up into coarser spans as it ages. `docs/history.md` has the design.
+
+mod writer;
+
+mod query;
+mod store;
+mod timeline;
+
+mod database;
+mod span;
+
+mod pack;
+mod shorten;
+mod unpack;
+
+mod encoding;
+mod tree;
+
+#[cfg(test)]
+pub mod tests;
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::{
+        Arc, Mutex, PoisonError,
+        mpsc::{self, SyncSender},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use prometheus_client::registry::Registry;
+pub use query::{Answer, Query, Snapshot};
+use rusqlite::ErrorCode;
+pub use store::Store;
+pub use timeline::MAX_BUCKETS;
+use writer::{Message, Shared, Writer};
+
+use crate::live::Round;
+
+/// The name of whatever is too light to have its own.
+const OTHER: &str = "__other__";
+
+/// Rounds that may wait for a slow disk.
+const QUEUE_ROUNDS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub max_age: Duration,
+    /// In bytes, of the database and its log.
+    pub max_size: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { max_age: Duration::from_hours(7 * 24), max_size: 1 << 30 }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("its schema has version {0}, and this profilerd knows only version {known}", known = database::VERSION)]
+    Newer(u32),
+    #[error("the database is corrupt ({0}), and will be set aside")]
+    Damaged(String),
+    #[error("the database is not open; the log says why")]
+    Unavailable,
+    #[error(transparent)]
+    Sqlite(rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    fn damaged_span() -> Self {
+        Self::Damaged("a span cannot be decoded".into())
+    }
+
+    /// Whether it is what a full disk causes.
+    fn may_pass(&self) -> bool {
+        match self {
+            Self::Io(error) => matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded),
+            Self::Sqlite(error) => {
+                matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen)
+                )
+            }
+            _ => false,
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::Error::{IntegralValueOutOfRange, InvalidColumnType};
+        let damaged = matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+            || matches!(error, InvalidColumnType(..) | IntegralValueOutOfRange(..));
+        if damaged { Self::Damaged(error.to_string()) } else { Self::Sqlite(error) }
+    }
+}
+
+/// The history of a running daemon.
+pub struct History {
+    shared: Arc<Shared>,
+    queue: SyncSender<Message>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    /// The directory itself is locked, since a lock file could not be made on a full disk.
+    _lock: File,
+}
+
+impl History {
+    pub fn open(directory: &Path, options: Options, registry: &mut Registry) -> anyhow::Result<Self> {
+        let name = directory.display();
+        let mend = |error: &dyn std::fmt::Display| {
+            anyhow!(
+                "cannot keep the history in {name}: {error}\nName another --data-dir, or set `enabled = false` under [history]."
+            )
+        };
+        let lock = DirBuilder::new().recursive(true).mode(0o700).create(directory).and_then(|()| File::open(directory));
+        let lock = lock.map_err(|error| mend(&error))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                anyhow!("the data directory {name} is in use by another profilerd; stop it, or name another --data-dir")
+            }
+            TryLockError::Error(error) => mend(&error),
+        })?;
+
+        let shared = Arc::new(Shared {
+            path: directory.join(database::FILE_NAME),
+            options: Mutex::new(options),
+            is_open: false.into(),
+            damage: Mutex::default(),
+            metrics: writer::Metrics::default(),
+        });
+        shared.metrics.register(registry);
+        let writer = Writer::open(shared.clone()).map_err(|error| match error {
+            Error::Newer(_) => anyhow!(
+                "{} was written by a newer release: {error}\nUpgrade profilerd, or name another --data-dir.",
+                shared.path.display()
+            ),
+            _ => mend(&error),
+        })?;
+        let (queue, messages) = mpsc::sync_channel(QUEUE_ROUNDS);
+        let thread = thread::Builder::new().name("history".into()).spawn(move || writer.run(messages));
+        let thread = thread.context("cannot start the history's thread")?;
+        Ok(Self { shared, queue, thread: Mutex::new(Some(thread)), _lock: lock })
+    }
+
+    /// Queues a round without waiting.
+    pub fn store(&self, round: Round) {
+        if self.queue.try_send(Message::Round(round)).is_err() {
+            self.shared.metrics.dropped.inc();
+        }
+    }
+
+    pub fn reconfigure(&self, options: Options) {
+        *self.shared.options.lock().unwrap_or_else(PoisonError::into_inner) = options;
+    }
+
+    /// Answers `question` from one state of the database, on the caller's thread.
+    pub fn read<T>(&self, question: impl FnOnce(&Snapshot) -> Result<T, Error>) -> Result<T, Error> {
+        let is_open = self.shared.is_open.read().unwrap_or_else(PoisonError::into_inner);
+        if !*is_open {
+            return Err(Error::Unavailable);
+        }
+        let answer = Snapshot::open(&self.shared.path).and_then(|snapshot| question(&snapshot));
+        if let Err(Error::Damaged(damage)) = &answer {
+            *self.shared.damage.lock().unwrap_or_else(PoisonError::into_inner) = Some(damage.clone());
+        }
+        answer
+    }
+
+    /// Stores the rounds that wait, and closes the database.
+    pub fn stop(&self) {
+        let _ = self.queue.send(Message::Stop);
+        if let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A span: one round, or the sum of several spans of the level below.
+
+use std::{ops::Range, time::Duration};
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Error,
+    encoding::{self, Stacks, Totals},
+    shorten::{Losses, MAX_OWNERS},
+    tree::Tree,
+};
+use crate::profile::{Selector, ValueType};
+
+/// A tree that passes this size while spans are added to it is shortened to half of it. It takes about 30 MiB.
+pub const MAX_TREE_ENTRIES: usize = 500_000;
+
+pub struct Level {
+    /// A span holds the spans below it that start within one multiple of this.
+    pub width: Duration,
+    /// For how long it stays once it has been rolled up.
+    pub kept: Duration,
+}
+
+/// The last two levels repeat what the third holds, so that a long range reads few spans.
+pub const LEVELS: [Level; 5] = [
+    Level { width: Duration::ZERO, kept: Duration::from_hours(1) },
+    Level { width: Duration::from_mins(1), kept: Duration::from_hours(24) },
+    Level { width: Duration::from_mins(10), kept: Duration::MAX },
+    Level { width: Duration::from_hours(1), kept: Duration::MAX },
+    Level { width: Duration::from_hours(6), kept: Duration::MAX },
+];
+
+pub fn nanos(duration: Duration) -> i64 {
+    duration.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+/// A row of the table `spans`.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub id: i64,
+    pub measure: ValueType,
+    pub level: u8,
+    pub time: Range<i64>,
+    pub recorded_nanos: i64,
+    pub rounds: i64,
+    pub period: Option<i64>,
+    pub losses: Losses,
+    pub bytes: i64,
+    pub parent: Option<i64>,
+    /// A span has all of its children or none.
+    pub has_children: bool,
+}
+
+impl Span {
+    /// The spans that an SQL `condition` picks.
+    pub fn select(connection: &Connection, condition: &str, parameters: impl Params) -> Result<Vec<Self>, Error> {
+        let mut statement = connection.prepare_cached(&format!(
+            "SELECT id, measure, unit, level, start_nanos, end_nanos, recorded_nanos, rounds, period, losses, bytes,
+                    parent, EXISTS (SELECT 1 FROM spans child WHERE child.parent = spans.id)
+             FROM spans WHERE {condition}"
+        ))?;
+        let spans = statement.query_map(parameters, |row| {
+            Ok(Self {
+                id: row.get(0)?,
+                measure: ValueType { name: row.get(1)?, unit: row.get(2)? },
+                level: row.get(3)?,
+                time: row.get(4)?..row.get(5)?,
+                recorded_nanos: row.get(6)?,
+                rounds: row.get(7)?,
+                period: row.get(8)?,
+                losses: Losses(row.get(9)?),
+                bytes: row.get(10)?,
+                parent: row.get(11)?,
+                has_children: row.get(12)?,
+            })
+        })?;
+        Ok(spans.collect::<Result<_, _>>()?)
+    }
+
+    /// Writes the span with `tree` as its content, and sets its `id` and `bytes`. Call it in a transaction.
+    pub fn insert(&mut self, connection: &Connection, tree: Tree) -> Result<usize, Error> {
+        let (totals, stacks) = tree.pack();
+        drop(tree);
+        let entries = stacks.node_steps.len() + stacks.sample_steps.len();
+        let (totals, stacks) = (encoding::encode(&totals)?, encoding::encode(&stacks)?);
+        self.bytes = (totals.len() + stacks.len()) as i64;
+        let Self { measure, level, time, recorded_nanos, rounds, period, losses, bytes, .. } = &*self;
+        let (name, unit) = (&*measure.name, &*measure.unit);
+        self.id =
+            connection.prepare_cached("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?.insert(
+                params![name, unit, level, time.start, time.end, recorded_nanos, rounds, period, losses.0, bytes],
+            )?;
+        connection.prepare_cached("INSERT INTO totals VALUES (?, ?)")?.execute(params![self.id, totals])?;
+        connection.prepare_cached("INSERT INTO stacks VALUES (?, ?)")?.execute(params![self.id, stacks])?;
+        Ok(entries)
+    }
+
+    pub fn totals(&self, connection: &Connection) -> Result<Totals, Error> {
+        self.blob(connection, "SELECT data FROM totals WHERE span = ?")
+    }
+
+    fn blob<T: DeserializeOwned>(&self, connection: &Connection, query: &str) -> Result<T, Error> {
+        let decode = |row: &rusqlite::Row| Ok(encoding::decode(row.get_ref(0)?.as_blob().unwrap_or_default()));
+        connection.prepare_cached(query)?.query_row([self.id], decode).optional()?.ok_or_else(Error::damaged_span)?
+    }
+
+    /// The row that `spans` would have together, if there are any.
+    pub fn union(spans: &[Self]) -> Option<Self> {
+        spans.iter().cloned().reduce(|sum, span| Self {
+            time: sum.time.start.min(span.time.start)..sum.time.end.max(span.time.end),
+            recorded_nanos: sum.recorded_nanos.saturating_add(span.recorded_nanos),
+            rounds: sum.rounds.saturating_add(span.rounds),
+            period: sum.period.max(span.period),
+            losses: Losses(sum.losses.0 | span.losses.0),
+            ..sum
+        })
+    }
+}
+
+/// What `selector` matches in `spans`, shortened to `max_entries`, and what that took from it.
+pub fn sum(
+    connection: &Connection,
+    spans: &[Span],
+    selector: &Selector,
+    max_entries: usize,
+) -> Result<(Tree, Losses), Error> {
+    let (mut tree, mut losses) = (Tree::default(), 0);
+    for span in spans {
+        if tree.entries() > MAX_TREE_ENTRIES || tree.totals.len() > 8 * MAX_OWNERS {
+            losses |= tree.shorten(MAX_TREE_ENTRIES / 2).0;
+            tree = tree.compact()?;
+        }
+        let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;
+        tree.add_span(&span.totals(connection)?, &stacks, selector)?;
+    }
+    losses |= tree.shorten(max_entries).0;
+    Ok((tree, Losses(losses)))
+}

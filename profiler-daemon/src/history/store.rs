@@ -1,0 +1,163 @@
+//! Writing: adds rounds, rolls them up, and removes what is too old or too much.
+//!
+//! Every step is one transaction that leaves each round counted once, and none updates a span's content. So a crash
+//! needs no repair, and a clock that steps back merely makes two spans of one time.
+
+use std::{collections::BTreeMap, path::Path};
+
+use rusqlite::{Connection, params};
+
+use super::{
+    Error, Options, database,
+    span::{self, LEVELS, MAX_TREE_ENTRIES, Span, nanos},
+    tree::Tree,
+};
+use crate::profile::{Profile, Selector};
+
+/// Of `max_size`, this much is left to the write-ahead log and to the round that is being added.
+const HEADROOM_BYTES: u64 = 6 << 20;
+
+/// The bounds on a rolled-up span. The upper one is what keeps a query over seventy spans under a second.
+const MIN_ENTRIES: f64 = 1_000.0;
+const MAX_ENTRIES: f64 = 60_000.0;
+
+pub struct Store {
+    connection: Connection,
+    /// As the last large span had it; names differ tenfold in length between languages.
+    bytes_per_entry: f64,
+    tidied_minute: Option<i64>,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Ok(Self { connection: database::open(path)?, bytes_per_entry: 8.0, tidied_minute: None })
+    }
+
+    /// Closes a damaged database without another write.
+    pub fn abandon(self) {
+        let _ = database::leave_untouched(&self.connection, true);
+    }
+
+    /// Stores the profiles of one round, all or none.
+    pub fn add(&mut self, profiles: &[&Profile]) -> Result<(), Error> {
+        let transaction = self.connection.transaction()?;
+        for profile in profiles {
+            let Some(measure) = profile.value_types.last() else { continue };
+            let mut tree = Tree::from_profile(profile);
+            let mut span = Span {
+                id: 0,
+                measure: measure.clone(),
+                level: 0,
+                time: profile.start_nanos..profile.start_nanos.saturating_add(profile.duration_nanos.max(1)),
+                recorded_nanos: profile.duration_nanos,
+                rounds: 1,
+                period: profile.period.as_ref().map(|(_, period)| *period),
+                losses: tree.shorten(MAX_TREE_ENTRIES / 2),
+                bytes: 0,
+                parent: None,
+                has_children: false,
+            };
+            span.insert(&transaction, tree)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Rolls up the spans whose time has passed at `now_nanos`, the end of the last round, and applies the retention.
+    pub fn tidy(&mut self, now_nanos: i64, options: &Options) -> Result<(), Error> {
+        // Most of the work reads every row, which an idle daemon should not do each round.
+        let minute = Some(now_nanos.div_euclid(nanos(LEVELS[1].width)));
+        if self.tidied_minute != minute || options.max_age < LEVELS[0].kept {
+            for (level, above) in (0..).zip(LEVELS.iter().skip(1)) {
+                let slot = |time_nanos: i64| time_nanos.div_euclid(nanos(above.width));
+                let mut groups: BTreeMap<_, Vec<Span>> = BTreeMap::new();
+                let loose = Span::select(&self.connection, "parent IS NULL AND level = ?", [level])?;
+                for span in loose.into_iter().filter(|span| slot(span.time.start) != slot(now_nanos)) {
+                    groups.entry((slot(span.time.start), span.measure.name.clone())).or_default().push(span);
+                }
+                groups.values().try_for_each(|children| self.roll_up(children, options))?;
+            }
+            self.expire(now_nanos.saturating_sub(nanos(options.max_age)))?;
+            self.thin(now_nanos)?;
+            self.tidied_minute = minute;
+        }
+        self.fit(options.max_size.saturating_sub(HEADROOM_BYTES))
+    }
+
+    /// After a failed write: lets the log start over, which takes no new space on a full disk.
+    pub fn recover(&mut self, now_nanos: i64, options: &Options) -> Result<(), Error> {
+        self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
+        self.expire(now_nanos.saturating_sub(nanos(options.max_age)))
+    }
+
+    fn roll_up(&mut self, children: &[Span], options: &Options) -> Result<(), Error> {
+        let Some(mut parent) = Span::union(children) else { return Ok(()) };
+        let max_entries = (self.bytes_per_span(options)? / self.bytes_per_entry).clamp(MIN_ENTRIES, MAX_ENTRIES);
+        let (tree, losses) = span::sum(&self.connection, children, &Selector::default(), max_entries as usize)?;
+        parent.level += 1;
+        parent.losses.0 |= losses.0;
+
+        let transaction = self.connection.transaction()?;
+        let entries = parent.insert(&transaction, tree)? as f64;
+        for child in children {
+            transaction.prepare_cached("UPDATE spans SET parent = ? WHERE id = ?")?.execute([parent.id, child.id])?;
+        }
+        transaction.commit()?;
+        if entries > max_entries / 4.0 {
+            self.bytes_per_entry = parent.bytes as f64 / entries;
+        }
+        Ok(())
+    }
+
+    /// An equal share of what the rounds leave of `max_size`, for each span that a full history has.
+    fn bytes_per_span(&self, options: &Options) -> Result<f64, Error> {
+        let (round_bytes, measures): (f64, f64) = self
+            .connection
+            .prepare_cached("SELECT total(bytes), count(DISTINCT measure) FROM spans WHERE level = 0")?
+            .query_row([], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let spans = LEVELS.iter().skip(1).map(|level| level.kept.min(options.max_age).div_duration_f64(level.width));
+        let size = options.max_size as f64;
+        Ok((size * 0.85 - round_bytes).max(size * 0.25) / (spans.sum::<f64>() * measures).max(1.0))
+    }
+
+    /// Removes the children that their parent has stood for long enough.
+    fn thin(&mut self, now_nanos: i64) -> Result<(), Error> {
+        for (above, level) in (1..).zip(&LEVELS).filter(|(_, level)| nanos(level.kept) < i64::MAX) {
+            self.connection
+                .prepare_cached(
+                    "DELETE FROM spans WHERE parent IN (SELECT id FROM spans WHERE level = ? AND end_nanos < ?)",
+                )?
+                .execute(params![above, now_nanos.saturating_sub(nanos(level.kept))])?;
+        }
+        Ok(())
+    }
+
+    /// Removes what lies before `cutoff_nanos`. A span across it goes too if its children can stand for the rest.
+    fn expire(&mut self, cutoff_nanos: i64) -> Result<(), Error> {
+        self.connection
+            .prepare_cached(
+                "DELETE FROM spans WHERE id IN (
+                     SELECT id FROM spans WHERE start_nanos < ?1
+                     AND (end_nanos <= ?1 OR EXISTS (SELECT 1 FROM spans child WHERE child.parent = spans.id)))",
+            )?
+            .execute([cutoff_nanos])?;
+        Ok(())
+    }
+
+    /// Removes the oldest spans until the rest fit, and gives back what the file has beyond that.
+    fn fit(&mut self, max_bytes: u64) -> Result<(), Error> {
+        let number =
+            |store: &Self, pragma| store.connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+        let max_pages = max_bytes as i64 / number(self, "page_size")?.max(1);
+        while number(self, "page_count")? - number(self, "freelist_count")? > max_pages {
+            let oldest = self.connection.query_row("SELECT min(end_nanos) FROM spans", [], |row| row.get(0))?;
+            let Some(end_nanos) = oldest else { break };
+            self.expire(end_nanos)?;
+        }
+        let excess = number(self, "page_count")? - max_pages;
+        if excess > 0 {
+            // It frees one page for each row that is read.
+            self.connection.pragma(None, "incremental_vacuum", excess, |_| Ok(()))?;
+        }
+        Ok(())
+    }
+}

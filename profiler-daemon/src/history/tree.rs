@@ -1,0 +1,242 @@
+//! The form in which spans are summed: a call tree whose parts are all small integers, so that adding is cheap.
+
+use std::hash::Hash;
+
+use foldhash::{HashMap, fast::RandomState};
+use smallvec::SmallVec;
+
+use crate::profile::{Frame, FrameKind, Labels, Line, Mapping, Profile, Sample, Text, Values};
+
+pub type IndexSet<T> = indexmap::IndexSet<T, RandomState>;
+
+/// An index into [`Tree::texts`], of which the first is empty.
+pub type TextId = u32;
+/// One more than an index into [`Tree::nodes`]. A parent's is lower than its children's.
+pub type NodeId = u32;
+/// A count of samples, and the quantity that they stand for.
+pub type Sums = [i64; 2];
+
+/// The node of the empty stack.
+pub const ROOT: NodeId = 0;
+/// The leaf that stands for the frames which a rare stack lost.
+pub const SHORTENED: &str = "[shortened]";
+
+const MAX_COMMENTS: usize = 16;
+
+/// A set of labels. `pid` and `thread` stand apart because they take the most values, and so are given up first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct Owner {
+    /// An index into [`Tree::workloads`]: all the other labels.
+    pub workload: u32,
+    pub pid: TextId,
+    pub thread: TextId,
+}
+
+impl Owner {
+    pub fn whole_process(self) -> Self {
+        Self { thread: 0, ..self }
+    }
+
+    pub fn whole_workload(self) -> Self {
+        Self { pid: 0, thread: 0, ..self }
+    }
+}
+
+/// A [`Frame`] with its texts interned.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub kind: FrameKind,
+    pub mapping: Option<u32>,
+    pub address: u64,
+    pub function_start: Option<u64>,
+    pub lines: SmallVec<[SiteLine; 2]>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SiteLine {
+    /// Function, system name and file.
+    pub texts: [TextId; 3],
+    pub number: u32,
+}
+
+pub struct Tree {
+    pub texts: IndexSet<Text>,
+    pub mappings: IndexSet<Mapping>,
+    pub sites: IndexSet<Site>,
+    /// Each node's parent and site.
+    pub nodes: IndexSet<(NodeId, u32)>,
+    pub workloads: IndexSet<Vec<(TextId, TextId)>>,
+    /// A rare stack may belong to a whole process or workload here, while `totals` still knows whose it was.
+    pub samples: HashMap<(NodeId, Owner), Sums>,
+    pub totals: HashMap<Owner, Sums>,
+    pub comments: Vec<String>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self {
+            texts: [Text::from("")].into_iter().collect(),
+            mappings: IndexSet::default(),
+            sites: IndexSet::default(),
+            nodes: IndexSet::default(),
+            workloads: IndexSet::default(),
+            samples: HashMap::default(),
+            totals: HashMap::default(),
+            comments: Vec::new(),
+        }
+    }
+}
+
+impl Tree {
+    /// What its memory and its size on disk follow.
+    pub fn entries(&self) -> usize {
+        self.nodes.len() + self.samples.len()
+    }
+
+    pub fn text(&mut self, text: &str) -> TextId {
+        match self.texts.get_index_of(text) {
+            Some(index) => index as TextId,
+            None => intern(&mut self.texts, text.into()),
+        }
+    }
+
+    pub fn child(&mut self, parent: NodeId, site: u32) -> NodeId {
+        intern(&mut self.nodes, (parent, site)) + 1
+    }
+
+    /// The parent and site of any node but the root.
+    pub fn link(&self, node: NodeId) -> Option<(NodeId, u32)> {
+        self.nodes.get_index(node.checked_sub(1)? as usize).copied()
+    }
+
+    /// The nodes from `leaf` up to, and without, the root, each with its site.
+    pub fn path(&self, leaf: NodeId) -> impl Iterator<Item = (NodeId, u32)> {
+        let mut next = leaf;
+        std::iter::from_fn(move || {
+            let (parent, site) = self.link(next)?;
+            Some((std::mem::replace(&mut next, parent), site))
+        })
+    }
+
+    pub fn shortened_site(&mut self) -> u32 {
+        let name = self.text(SHORTENED);
+        let lines = [SiteLine { texts: [name, name, 0], number: 0 }].into_iter().collect();
+        let site = Site { kind: FrameKind::Marker, mapping: None, address: 0, function_start: None, lines };
+        intern(&mut self.sites, site)
+    }
+
+    pub fn comment(&mut self, comments: &[String]) {
+        for comment in comments {
+            if self.comments.len() < MAX_COMMENTS && !self.comments.contains(comment) {
+                self.comments.push(comment.clone());
+            }
+        }
+    }
+
+    pub fn from_profile(profile: &Profile) -> Self {
+        let mut tree = Self::default();
+        tree.comment(&profile.comments);
+        tree.sites.reserve(profile.frames.len());
+        tree.samples.reserve(profile.samples.len());
+        let mappings: Vec<_> = profile.mappings.iter().map(|each| intern(&mut tree.mappings, each.clone())).collect();
+        let sites: Vec<_> = profile.frames.iter().map(|frame| tree.site_of(frame, &mappings)).collect();
+        let owners: Vec<_> = profile.label_sets.iter().map(|labels| tree.owner_of(labels)).collect();
+        for sample in &profile.samples {
+            let (Some(stack), Some(&owner)) =
+                (profile.stacks.get(sample.stack as usize), owners.get(sample.labels as usize))
+            else {
+                continue;
+            };
+            let path = stack.iter().rev().filter_map(|frame| sites.get(*frame as usize));
+            let leaf = path.fold(ROOT, |parent, site| tree.child(parent, *site));
+            let sums = [sample.value(0), sample.value(1)];
+            add(&mut tree.samples, (leaf, owner), sums);
+            add(&mut tree.totals, owner, sums);
+        }
+        tree
+    }
+
+    fn site_of(&mut self, frame: &Frame, mappings: &[u32]) -> u32 {
+        let line = |line: &Line| SiteLine {
+            texts: [&line.function, &line.system_name, &line.file].map(|text| self.text(text)),
+            number: line.line,
+        };
+        let site = Site {
+            kind: frame.kind,
+            mapping: frame.mapping.and_then(|id| mappings.get(id as usize).copied()),
+            address: frame.address,
+            function_start: frame.function_start,
+            lines: frame.lines.iter().map(line).collect(),
+        };
+        intern(&mut self.sites, site)
+    }
+
+    fn owner_of(&mut self, labels: &Labels) -> Owner {
+        let (mut pid, mut thread, mut others) = (0, 0, Vec::new());
+        for (name, value) in labels {
+            match &**name {
+                "pid" => pid = self.text(value),
+                "thread" => thread = self.text(value),
+                _ => others.push((self.text(name), self.text(value))),
+            }
+        }
+        Owner { workload: intern(&mut self.workloads, others), pid, thread }
+    }
+
+    /// The samples as a profile with the value types, period and time of `header`. Compact the tree first.
+    pub fn into_profile(self, header: Profile) -> Profile {
+        let text = |id: TextId| self.texts.get_index(id as usize).cloned().unwrap_or_default();
+        let line = |line: &SiteLine| {
+            let [function, system_name, file] = line.texts.map(text);
+            Line { function, system_name, file, line: line.number }
+        };
+        let frame = |site: &Site| Frame {
+            kind: site.kind,
+            mapping: site.mapping,
+            address: site.address,
+            function_start: site.function_start,
+            lines: site.lines.iter().map(line).collect(),
+        };
+        let (pid, thread) = (Text::from("pid"), Text::from("thread"));
+        let labels = |owner: &Owner| {
+            let shared = self.workloads.get_index(owner.workload as usize).into_iter().flatten();
+            let mut labels: Labels = shared.map(|&(name, value)| (text(name), text(value))).collect();
+            let own = [(&pid, owner.pid), (&thread, owner.thread)].into_iter().filter(|(_, value)| *value != 0);
+            labels.extend(own.map(|(name, value)| (name.clone(), text(value))));
+            labels.sort();
+            labels
+        };
+        let (mut leaves, mut owners) = (IndexSet::default(), IndexSet::default());
+        let sample = |((leaf, owner), sums): ((NodeId, Owner), Sums)| Sample {
+            stack: intern(&mut leaves, leaf),
+            labels: intern(&mut owners, owner),
+            values: Values::from_buf(sums),
+        };
+        Profile {
+            samples: sorted(&self.samples).into_iter().map(sample).collect(),
+            stacks: leaves.iter().map(|leaf| self.path(*leaf).map(|(_, site)| site).collect()).collect(),
+            label_sets: owners.iter().map(labels).collect(),
+            frames: self.sites.iter().map(frame).collect(),
+            mappings: self.mappings.iter().cloned().collect(),
+            comments: [self.comments.clone(), header.comments].concat(),
+            ..header
+        }
+    }
+}
+
+pub fn intern<T: Hash + Eq>(set: &mut IndexSet<T>, value: T) -> u32 {
+    set.insert_full(value).0 as u32
+}
+
+pub fn add<K: Hash + Eq>(table: &mut HashMap<K, Sums>, key: K, [count, value]: Sums) {
+    let [counts, values] = table.entry(key).or_default();
+    *counts = counts.saturating_add(count);
+    *values = values.saturating_add(value);
+}
+
+/// In the order of the keys, so that nothing depends on a hash table's seed.
+pub fn sorted<K: Copy + Ord>(table: &HashMap<K, Sums>) -> Vec<(K, Sums)> {
+    let mut rows: Vec<_> = table.iter().map(|(key, sums)| (*key, *sums)).collect();
+    rows.sort_unstable_by_key(|(key, _)| *key);
+    rows
+}
