@@ -1,0 +1,70 @@
+//! The routes under `/debug`, which ask the running collector.
+
+use std::time::Duration;
+
+use axum::{body::Body, http::StatusCode, response::Response};
+use tokio::{sync::oneshot, time::timeout};
+
+use super::{
+    App, Failure, State,
+    api::{self, View},
+    parameters::Parameters,
+    reply::{Draft, PATIENCE},
+};
+use crate::{profile::Format, quantity};
+
+/// As in Go's `net/http/pprof`.
+const DEFAULT_CAPTURE: Duration = Duration::from_secs(30);
+const MAX_CAPTURE: Duration = Duration::from_secs(600);
+
+pub async fn cache(app: State) -> Result<Response, Failure> {
+    cache_part(&app, "").await
+}
+
+pub async fn pid_cache(app: State) -> Result<Response, Failure> {
+    cache_part(&app, "/pid_cache").await
+}
+
+pub async fn elf_cache(app: State) -> Result<Response, Failure> {
+    cache_part(&app, "/elf_cache").await
+}
+
+async fn cache_part(app: &App, pointer: &'static str) -> Result<Response, Failure> {
+    // With thousands of processes the dump is large, so the requests for it take turns.
+    let _turn = timeout(PATIENCE, app.limits.cache_dump.lock()).await.map_err(|_| stalled())?;
+    let dump = from_collector(app.sources.live.debug_cache(), Duration::ZERO).await?;
+    app.limits.compute(move || Draft::json(&dump.pointer(pointer))).await
+}
+
+/// Unknown parameters pass here, because tools that were made for Go's endpoint send their own.
+pub async fn capture(app: State, parameters: Parameters) -> Result<Response, Failure> {
+    let length = parameters.get("seconds", |text| {
+        let length = quantity::duration(text).ok().filter(|length| *length <= MAX_CAPTURE);
+        length.ok_or_else(|| format!("give a number above 0, and at most {}", MAX_CAPTURE.as_secs()))
+    });
+    let length = length?.unwrap_or(DEFAULT_CAPTURE);
+    let (view, kind, selector) = (View::new(&parameters, Format::Pprof)?, parameters.kind()?, parameters.selector()?);
+    let _slot = app.limits.captures.try_acquire().map_err(|_| {
+        Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many captures are running; try again when one has ended")
+    })?;
+    let round = from_collector(app.sources.live.capture(length), length).await?;
+    app.limits.compute(move || view.profile(&api::select(&round, kind, &selector)?)).await
+}
+
+/// `go tool pprof` posts the addresses of binaries that have no names here, and gives up if it gets an error.
+pub async fn symbol(addresses: Body) -> &'static str {
+    // Closing on a body that was not read would reset the connection.
+    let _ = timeout(PATIENCE, axum::body::to_bytes(addresses, 512 << 10)).await;
+    "num_symbols: 0\n"
+}
+
+async fn from_collector<T>(answer: oneshot::Receiver<T>, due: Duration) -> Result<T, Failure> {
+    timeout(due + PATIENCE, answer)
+        .await
+        .map_err(|_| stalled())?
+        .map_err(|_| Failure::unavailable("the daemon is stopping"))
+}
+
+fn stalled() -> Failure {
+    Failure::unavailable("the collector does not answer; /healthz may say why")
+}

@@ -1,0 +1,190 @@
+//! The routes over a real socket and a real history, with a stand-in for the collector.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    sync::{Mutex, mpsc},
+    thread,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use super::*;
+use crate::history::{
+    self,
+    tests::{EPOCH, profile},
+};
+
+const SECOND: i64 = 1_000_000_000;
+
+/// A collector that has stalled: it takes captures and never finishes them.
+#[derive(Default)]
+struct Stalled {
+    captures: Mutex<Vec<oneshot::Sender<Round>>>,
+}
+
+impl Live for Stalled {
+    fn ready(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn healthy(&self) -> Result<(), String> {
+        Err("no round for an hour".into())
+    }
+
+    fn capture(&self, _: Duration) -> oneshot::Receiver<Round> {
+        let (sender, receiver) = oneshot::channel();
+        self.captures.lock().unwrap().push(sender);
+        receiver
+    }
+
+    fn debug_cache(&self) -> oneshot::Receiver<Value> {
+        oneshot::channel().1
+    }
+}
+
+struct Site {
+    address: String,
+    live: Arc<Stalled>,
+    _stop: oneshot::Sender<()>,
+    _folder: TempDir,
+}
+
+impl Site {
+    /// From `EPOCH`, 100 seconds in which `web` has 2 samples at each of 50 addresses, then 10 busier seconds.
+    fn start() -> Self {
+        let (folder, mut registry) = (TempDir::new().unwrap(), Registry::default());
+        let history = History::open(folder.path(), history::Options::default(), &mut registry).unwrap();
+        let calm: Vec<_> = (0..50).map(|offset| ("web", 1, vec![0, 1], offset, 2)).collect();
+        let busy = [("web", 1, vec![0, 2], 0, 30), ("db", 2, vec![0, 3], 0, 5)];
+        let turn = EPOCH + 100 * SECOND;
+        let rounds = [profile(EPOCH..turn, &calm), profile(turn..turn + 10 * SECOND, &busy)];
+        let [first, last] = rounds.map(|cpu| Round { cpu: cpu.into(), off_cpu: None });
+        history.store(first);
+        history.store(last.clone());
+        history.stop();
+
+        let live = Arc::new(Stalled::default());
+        let last_round = watch::channel(Some(last)).1;
+        let sources = Sources { live: live.clone(), last_round, history: Some(history.into()), registry };
+        let ((stop, stopped), (tell, address)) = (oneshot::channel(), mpsc::channel());
+        let serve = async move {
+            let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), "").await.unwrap();
+            tell.send(listener.address.to_string()).unwrap();
+            let access = Access::load(&Options::default(), &listener.address).unwrap();
+            Server::start(listener, None, access, sources);
+            let _ = stopped.await;
+        };
+        thread::spawn(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve));
+        Self { address: address.recv().unwrap(), live, _stop: stop, _folder: folder }
+    }
+
+    fn send(&self, path: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        write!(stream, "GET {} HTTP/1.0\r\n\r\n", path.replace('"', "%22")).unwrap();
+        stream
+    }
+
+    /// The status, the head and the body.
+    fn get(&self, path: &str) -> (u16, String, String) {
+        let mut reply = String::new();
+        self.send(path).read_to_string(&mut reply).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        (head[9..12].parse().unwrap(), head.into(), body.into())
+    }
+}
+
+#[test]
+fn a_profile_is_of_the_last_round_or_of_a_range_that_it_states() {
+    let site = Site::start();
+    assert_eq!(site.get("/api/v1/profile").2, "db;f0;f3 5\nweb;f0;f2 30\n");
+    assert_eq!(site.get(r#"/api/v1/profile?match={pid="2"}&show_line=1"#).2.lines().count(), 1);
+
+    let (_, head, body) = site.get("/api/v1/profile?from=2026-01-01T00:00:30Z&to=1767225640");
+    assert_eq!(body, "web;f0;f1 100\n");
+    assert!(head.contains("from: 2026-01-01T00:00:00.000Z") && head.contains("to: 2026-01-01T00:01:40.000Z"), "{head}");
+
+    for format in ["folded", "svg", "html", "json", "top"] {
+        let (status, head, _) = site.get(&format!("/api/v1/profile?from=0&to=1&format={format}"));
+        assert!(status == 200 && head.contains("Nothing was recorded"), "{head}");
+    }
+}
+
+#[test]
+fn a_difference_is_normalized_for_length() {
+    let site = Site::start();
+    // Each of the base's 50 samples scales to 0.2, and together they must still be 10.
+    let by_time = site.get(r#"/api/v1/diff?match={service="web"}&base_from=1767225600&base_to=1767225700"#);
+    assert_eq!(by_time.2, "web;f0;f1 10 0\nweb;f0;f2 0 30\n");
+    let by_label = site.get(r#"/api/v1/diff?match={service="web"}&base_match={service="db"}"#);
+    assert_eq!(by_label.2, "db;f0;f3 5 0\nweb;f0;f2 0 30\n");
+}
+
+#[test]
+fn the_timeline_has_the_shape_that_the_page_reads() {
+    let body = Site::start().get("/api/v1/timeline?from=1767225690&to=1767225720&step=10s").2;
+    let expected = json!({
+        "version": 1, "from": 1767225690, "to": 1767225720, "step_seconds": 10, "unit": "cores", "group_by": "service",
+        "times": [1767225690, 1767225700, 1767225710],
+        "series": [{"name": "web", "values": [0.01, 0.03, null]}, {"name": "db", "values": [0.0, 0.005, null]}],
+    });
+    assert_eq!(serde_json::from_str::<Value>(&body).unwrap(), expected);
+}
+
+#[test]
+fn a_bad_parameter_is_refused_by_name() {
+    let site = Site::start();
+    for (path, name) in [
+        ("/api/v1/profile?format=xml", "format"),
+        ("/api/v1/profile?type=heap", "type"),
+        ("/api/v1/profile?type=off_cpu", "type"),
+        ("/api/v1/profile?match={a", "match"),
+        ("/api/v1/profile?mach={}", "mach"),
+        ("/api/v1/profile?from=soon", "from"),
+        ("/api/v1/profile?from=1&from=2", "from"),
+        ("/api/v1/profile?from=now&to=now-1h", "from"),
+        ("/api/v1/labels?to=%ff", "to"),
+        ("/api/v1/diff", "base_from"),
+        ("/api/v1/diff?base_from=9&base_to=1", "base_from"),
+        ("/api/v1/diff?base_match=~", "base_match"),
+        ("/api/v1/timeline?group_by=a,b", "group_by"),
+        ("/api/v1/timeline?from=0&step=1", "step"),
+        ("/api/v1/timeline?step=0", "step"),
+        ("/debug/pprof/profile?seconds=-1", "seconds"),
+        ("/debug/pprof/profile?seconds=601", "seconds"),
+    ] {
+        let (status, _, body) = site.get(path);
+        let error = serde_json::from_str::<Value>(&body).unwrap()["error"].to_string();
+        assert!(status == 400 && error.contains(&format!("`{name}`")), "{path}: {status} {error}");
+    }
+    for path in ["/api/v1/timeline?from=0&to=now+9000y", "/api/v1/timeline?step=9000y", "/api/v1/labels?from=0&to=0"] {
+        assert_eq!(site.get(path).0, 200, "{path}");
+    }
+    assert_eq!(site.get("/api/v2").0, 404);
+}
+
+#[test]
+fn captures_are_bounded_and_end_with_their_client_while_the_rest_answers() {
+    let site = Site::start();
+    let wait_for_waiting = |count| {
+        let waiting = || site.live.captures.lock().unwrap().iter().filter(|capture| !capture.is_closed()).count();
+        let reached = (0..2000).any(|_| {
+            waiting() == count || {
+                thread::sleep(Duration::from_millis(10));
+                false
+            }
+        });
+        assert!(reached, "{} captures, not {count}", waiting());
+    };
+    let clients: Vec<_> = (0..8).map(|_| site.send("/debug/pprof/profile?seconds=500")).collect();
+    wait_for_waiting(8);
+    assert_eq!(site.get("/debug/pprof/profile").0, 429);
+    assert_eq!([site.get("/readyz").0, site.get("/metrics").0, site.get("/debug/cache").0], [200, 200, 503]);
+    let (status, _, reason) = site.get("/healthz");
+    assert_eq!((status, &*reason), (503, "no round for an hour\n"));
+    drop(clients);
+    wait_for_waiting(0);
+}
