@@ -3,12 +3,13 @@
 use std::{ffi::OsStr, path::PathBuf};
 
 use clap::{
-    builder::{BoolishValueParser, PossibleValue, TypedValueParser},
+    builder::{BoolishValueParser, EnumValueParser, PossibleValue, TypedValueParser},
     error::{ContextKind, ContextValue},
     parser::ValueSource,
 };
 
 use crate::{
+    binary::Demangle,
     collector::Event,
     config::{Settings, values},
 };
@@ -34,12 +35,17 @@ pub struct SamplingArgs {
 
     /// What triggers a sample [default: cpu-clock]
     #[arg(long, env = "PROFILERD_EVENT", value_name = "NAME")]
-    #[arg(value_parser = Sourced(clap::builder::EnumValueParser::<Event>::new()))]
+    #[arg(value_parser = Sourced(EnumValueParser::<Event>::new()))]
     pub event: Option<Event>,
 
     /// Measure the time that threads spend blocked
     #[arg(long, env = "PROFILERD_OFF_CPU", switch = true)]
     pub off_cpu: Option<bool>,
+
+    /// How much of C++ and Rust names to spell out [default: templates]
+    #[arg(long, env = "PROFILERD_DEMANGLE", value_name = "STYLE")]
+    #[arg(value_parser = Sourced(EnumValueParser::<Demangle>::new()))]
+    pub demangle: Option<Demangle>,
 
     /// Leave out the frames of inlined functions
     #[arg(long, env = "PROFILERD_NO_INLINE", switch = true)]
@@ -60,6 +66,7 @@ impl SamplingArgs {
         }
         settings.frequency = self.frequency.unwrap_or(settings.frequency);
         settings.event = self.event.unwrap_or(settings.event);
+        settings.demangle = self.demangle.unwrap_or(settings.demangle);
         settings.off_cpu = self.off_cpu.unwrap_or(settings.off_cpu);
         settings.inline = self.no_inline.map_or(settings.inline, |no_inline| !no_inline);
         settings.allow_unsafe_kernel = self.allow_unsafe_kernel.unwrap_or(settings.allow_unsafe_kernel);
@@ -72,7 +79,7 @@ impl SamplingArgs {
     }
 }
 
-trait Switch {
+pub trait Switch {
     /// A flag that may also be `--flag=false`, so that it or its variable can undo what the file says.
     fn switch(self, _: bool) -> Self;
 }

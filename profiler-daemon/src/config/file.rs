@@ -5,6 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, anyhow, ensure};
 
 use super::Settings;
+use crate::profile::text;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -17,9 +18,10 @@ pub fn read(path: &Path) -> anyhow::Result<Settings> {
     parse(&bytes).with_context(|| path.display().to_string())
 }
 
-fn parse(bytes: &[u8]) -> anyhow::Result<Settings> {
-    let text = String::from_utf8_lossy(bytes);
-    let settings: Settings = toml::from_str(&text).map_err(|error| explain(&text, &error))?;
+pub fn parse(bytes: &[u8]) -> anyhow::Result<Settings> {
+    let lines = text::lines(bytes)?;
+    let text = lines.as_str();
+    let settings: Settings = toml::from_str(text).map_err(|error| explain(text, &error))?;
     ensure!(settings.pid.is_empty() || settings.cgroup.is_none(), "`pid` and `cgroup` are both set; keep one");
     Ok(settings)
 }

@@ -3,6 +3,9 @@
 mod file;
 pub mod values;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
@@ -13,14 +16,21 @@ use std::{
 use serde::Deserialize;
 
 use self::values::{LabelName, checked};
-use crate::collector::{self, Event, Retention, Scope};
+use crate::{
+    binary::Demangle,
+    collector::{self, Event, Retention, Scope},
+    debuginfod, export, history,
+    http::{self, Address},
+    profile::Selector,
+    quantity, usage,
+};
 
 /// The keys of the file. `packaging/profilerd.toml` explains each.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    #[serde(deserialize_with = "checked::address")]
-    pub listen: SocketAddr,
+    pub listen: Address,
+    pub metrics_listen: Option<Address>,
     pub data_dir: PathBuf,
     #[serde(deserialize_with = "checked::interval")]
     pub interval: Duration,
@@ -32,10 +42,13 @@ pub struct Settings {
     pub paused: bool,
     pub allow_unsafe_kernel: bool,
     pub inline: bool,
+    pub demangle: Demangle,
 
     #[serde(deserialize_with = "checked::pids")]
     pub pid: Vec<u32>,
     pub cgroup: Option<PathBuf>,
+    pub include: Vec<Selector>,
+    pub exclude: Vec<Selector>,
 
     #[serde(deserialize_with = "checked::memory_budget")]
     pub memory_budget: u64,
@@ -46,12 +59,18 @@ pub struct Settings {
 
     pub labels: BTreeMap<LabelName, String>,
     pub cache: Caches,
+    pub history: History,
+    pub access: http::Options,
+    pub debuginfod: debuginfod::Options,
+    pub usage: usage::Options,
+    pub export: export::Options,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            listen: SocketAddr::from(([127, 0, 0, 1], 7411)),
+            listen: Address::Tcp(SocketAddr::from(([127, 0, 0, 1], 7411))),
+            metrics_listen: None,
             data_dir: "/var/lib/profilerd".into(),
             interval: Duration::from_secs(15),
             frequency: 97,
@@ -60,18 +79,26 @@ impl Default for Settings {
             paused: false,
             allow_unsafe_kernel: false,
             inline: true,
+            demangle: Demangle::default(),
             pid: Vec::new(),
             cgroup: None,
+            include: Vec::new(),
+            exclude: Vec::new(),
             memory_budget: 256 << 20,
             cpu_ceiling_percent: 2.0,
             ring_size: None,
             labels: BTreeMap::new(),
             cache: Caches::default(),
+            history: History::default(),
+            access: http::Options::default(),
+            debuginfod: debuginfod::Options::default(),
+            usage: usage::Options::default(),
+            export: export::Options::default(),
         }
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Caches {
     pid: Cache,
@@ -79,7 +106,7 @@ pub struct Caches {
     same_file: Cache,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Cache {
     size: usize,
@@ -99,6 +126,29 @@ impl From<Cache> for Retention {
     }
 }
 
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    pub enabled: bool,
+    #[serde(deserialize_with = "quantity::deserialize_duration")]
+    max_age: Duration,
+    #[serde(deserialize_with = "checked::history_size")]
+    max_size: u64,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let history::Options { max_age, max_size } = history::Options::default();
+        Self { enabled: true, max_age, max_size }
+    }
+}
+
+impl History {
+    pub fn options(&self) -> history::Options {
+        history::Options { max_age: self.max_age, max_size: self.max_size }
+    }
+}
+
 impl Settings {
     /// The defaults, with what the file at `path` says laid over them.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
@@ -111,6 +161,21 @@ impl Settings {
             None if self.pid.is_empty() => Scope::All,
             None => Scope::Processes(self.pid.clone()),
         }
+    }
+
+    /// Takes from `running` the keys that only a restart can change, and names those that differed.
+    pub fn keep_fixed_keys(&mut self, running: &Self) -> Vec<&'static str> {
+        let mut changed = Vec::new();
+        macro_rules! keep {
+            ($($($key:ident).+),*) => {$(
+                if self.$($key).+ != running.$($key).+ {
+                    self.$($key).+.clone_from(&running.$($key).+);
+                    changed.push(stringify!($($key).+));
+                }
+            )*};
+        }
+        keep!(listen, metrics_listen, data_dir, history.enabled, pid, cgroup, event, off_cpu, ring_size);
+        changed
     }
 
     /// The options of a single recording: one round, never paused, with no CPU ceiling.

@@ -1,16 +1,14 @@
 //! The kinds of value that settings have. A flag and its key go through the same function, so they accept the same.
 
-use std::{
-    fmt,
-    net::{SocketAddr, ToSocketAddrs},
-    time::Duration,
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+pub use crate::quantity::duration;
+use crate::{
+    profile::Text,
+    quantity::{Parsed, Scalar, bytes},
 };
-
-use serde::{Deserialize, Deserializer, de};
-
-use crate::profile::Text;
-
-type Parsed<T> = Result<T, String>;
 
 pub fn frequency(text: &str) -> Parsed<u32> {
     let hertz = text.trim().parse().ok().filter(|hertz| (1..=100_000).contains(hertz));
@@ -22,41 +20,10 @@ pub fn pid(text: &str) -> Parsed<u32> {
     pid.map(i32::unsigned_abs).ok_or_else(|| "give a process ID, a whole number above 0".into())
 }
 
-/// `15s`, `1h 30m`, or a bare number of seconds.
-pub fn duration(text: &str) -> Parsed<Duration> {
-    let text = text.trim();
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.filter(|length| !length.is_zero()).ok_or_else(|| "give a length of time, such as 15s, 5m or 7d".into())
-}
-
 pub fn interval(text: &str) -> Parsed<Duration> {
     let length = duration(text)?;
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
     allowed.contains(&length).then_some(length).ok_or_else(|| "give a round from 100ms to 1h".into())
-}
-
-/// `256MiB`, `1.5 GB`, `64M` (binary, as in systemd), or a bare number of bytes.
-pub fn bytes(text: &str) -> Parsed<u64> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
-    let scale: Option<u64> = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "k" | "ki" | "kib" => Some(1 << 10),
-        "m" | "mi" | "mib" => Some(1 << 20),
-        "g" | "gi" | "gib" => Some(1 << 30),
-        "t" | "ti" | "tib" => Some(1 << 40),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "tb" => Some(1_000_000_000_000),
-        _ => None,
-    };
-    let size = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale as f64);
-    let size = size.filter(|size| (0.0..i64::MAX as f64).contains(size));
-    size.map(|size| size as u64).ok_or_else(|| "give a size, such as 256MiB or 1GiB".into())
 }
 
 fn mebibytes_or_more(text: &str, least: u64) -> Parsed<u64> {
@@ -72,14 +39,6 @@ fn ring_size(text: &str) -> Parsed<Option<u32>> {
 fn percent(text: &str) -> Parsed<f64> {
     let share = text.trim().trim_end_matches('%').parse().ok().filter(|share| (0.0..=100.0).contains(share));
     share.ok_or_else(|| "give a percentage from 0 to 100".into())
-}
-
-/// `HOST:PORT`. Go's `:PORT` means every interface.
-pub fn address(text: &str) -> Parsed<SocketAddr> {
-    let text = text.trim();
-    let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let resolved = whole.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    resolved.ok_or_else(|| "give an address and a port, such as 127.0.0.1:7411 or [::1]:7411".into())
 }
 
 /// The name of a static label.
@@ -122,29 +81,6 @@ impl TryFrom<String> for LabelName {
     }
 }
 
-/// Hands a TOML string or number to a parser. Failing inside the visitor is what gives the error its line.
-struct Scalar<T>(fn(&str) -> Parsed<T>);
-
-impl<T> de::Visitor<'_> for Scalar<T> {
-    type Value = T;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a number or a string")
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        (self.0)(text).map_err(|mend| E::custom(format!("invalid value `{text}`; {mend}")))
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-}
-
 /// The parsers above in the shape that `#[serde(deserialize_with)]` wants.
 pub(super) mod checked {
     use super::*;
@@ -158,9 +94,9 @@ pub(super) mod checked {
     }
 
     adapt! {
-        address -> SocketAddr = super::address;
         frequency -> u32 = super::frequency;
         interval -> Duration = super::interval;
+        history_size -> u64 = |text| mebibytes_or_more(text, 8);
         memory_budget -> u64 = |text| mebibytes_or_more(text, 32);
         percent -> f64 = super::percent;
         pid -> u32 = super::pid;
