@@ -12,6 +12,7 @@ mod namespace;
 mod record;
 mod recorder;
 mod scratch;
+mod symbolized;
 mod wait;
 
 use std::env;
@@ -30,6 +31,7 @@ pub use record::{RATE_HZ, Recording};
 pub use recorder::Recorder;
 pub use rustix::process::Signal;
 pub use scratch::{Outcome, Scratch};
+pub use symbolized::{SourceFrame, code_addresses, llvm_symbolizer};
 pub use wait::{wait_for, wait_until};
 
 /// The root of the repository.

@@ -37,7 +37,8 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     // Looking at what is loaded in the kernel.
     (Ordinary, Command { name: "bpftool", package: "bpftool" }),
     // Names.
-
+    (Ordinary, Apt(&["llvm", "libc6-dbg", "dwz", "debuginfod", "iproute2"])),
+    (Full, Conda { name: "libstdcxx", packages: &["libstdcxx=16.2.0"] }),
     // Formats and exporters.
 
     // The daemon.

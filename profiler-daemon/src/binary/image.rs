@@ -146,6 +146,13 @@ impl Image {
         })
     }
 
+    /// Whether the loader puts code at `address`.
+    pub fn has_code_at(&self, address: u64) -> bool {
+        let mut code =
+            self.headers.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD && segment.executable);
+        code.any(|segment| address.checked_sub(segment.address).is_some_and(|within| within < segment.file_size))
+    }
+
     pub(super) fn segment_content(&self, segment: &ProgramHeader) -> Option<Bytes> {
         self.bytes.slice(segment.file_offset, segment.file_size)
     }

@@ -15,6 +15,8 @@ mod image;
 pub mod kallsyms;
 mod names;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod texts;
 
 pub use bytes::Bytes;

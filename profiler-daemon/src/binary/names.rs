@@ -159,7 +159,12 @@ impl Names {
     fn native_lines(&self, address: u64, frames: Option<Frames>, texts: &mut Texts) -> Vec<Line> {
         let symbol = self.symbols.covering(address).and_then(|symbol| texts.function(symbol.name.as_bytes()));
         let Some(Frames { mut inlined, outer }) = frames else { return symbol.into_iter().collect() };
+        let merges_clones = matches!(self.options.demangle, Demangle::Simplified | Demangle::Templates);
         inlined.push(match symbol {
+            // As demangling does for C++, this gives GCC's `work.cold` and `work.isra.0` the name `work`.
+            Some(symbol) if merges_clones && is_clone_of(&symbol.function, &outer.function) => {
+                Line { system_name: symbol.system_name, ..outer }
+            }
             Some(symbol) => Line { file: outer.file, line: outer.line, ..symbol },
             None if outer.function.is_empty() => return Vec::new(),
             None => outer,
@@ -223,4 +228,8 @@ impl Names {
         self.dwarf.as_mut()?.detach();
         Some(Self { image: None, debug: None, ..self })
     }
+}
+
+fn is_clone_of(symbol: &str, function: &str) -> bool {
+    !function.is_empty() && symbol.strip_prefix(function).is_some_and(|suffix| suffix.starts_with('.'))
 }

@@ -76,3 +76,40 @@ impl Store {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &[u8] = b"\x7fELF of ten";
+
+    fn listing(store: &Store) -> Vec<String> {
+        let entries = fs::read_dir(&store.folder).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn the_file_used_longest_ago_makes_room_and_strangers_stay() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store { folder: folder.path().into(), limit_bytes: 2 * FILE.len() as u64 };
+        fs::write(folder.path().join("notes.debug"), [0; 100]).unwrap();
+        for (id, seconds) in [("aa", 1), ("bb", 2)] {
+            store.add(id, FILE, None).unwrap();
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+            File::open(store.path(id)).unwrap().set_modified(time).unwrap();
+        }
+        assert!(store.touch("aa") && !store.touch("cc"));
+        store.add("cc", FILE, None).unwrap();
+        assert_eq!(listing(&store), ["aa.debug", "cc.debug", "notes.debug"]);
+    }
+
+    #[test]
+    fn an_endless_download_is_cut_off_and_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store { folder: folder.path().into(), limit_bytes: 1000 };
+        assert!(store.add("aa", FILE.chain(io::repeat(0)), None).is_err());
+        assert!(listing(&store).is_empty());
+    }
+}

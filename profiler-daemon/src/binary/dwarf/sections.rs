@@ -11,7 +11,7 @@ use crate::binary::{Error, Image};
 
 /// Location lists and macros, which are often half of the DWARF, are never loaded. The largest comes first, so that
 /// a file over the limit is refused before anything is inflated.
-const NEEDED: [SectionId; 11] = [
+const NEEDED: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugStr,
     SectionId::DebugLine,
@@ -22,7 +22,15 @@ const NEEDED: [SectionId; 11] = [
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStrOffsets,
+];
+
+/// A package's index, and the sections that gimli checks it against.
+const PACKAGED: [SectionId; 5] = [
     SectionId::DebugCuIndex,
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
 ];
 
 /// After reading this much of a mapped file, its pages are let go.
@@ -38,21 +46,22 @@ pub struct Sections {
 impl Sections {
     /// Those of a binary or a debug file. What is inflated is taken off `inflate_limit_bytes`.
     pub fn load(image: &Image, inflate_limit_bytes: &mut u64) -> Result<Self, Error> {
-        Self::load_named(image, inflate_limit_bytes, |id| Some(id.name()))
+        Self::load_named(image, inflate_limit_bytes, NEEDED.iter().map(|&id| (id, id.name())))
     }
 
     /// Those of a `.dwo` or `.dwp` file.
     pub fn load_split(image: &Image, mut inflate_limit_bytes: u64) -> Result<Self, Error> {
-        Self::load_named(image, &mut inflate_limit_bytes, SectionId::dwo_name)
+        let names = NEEDED.iter().chain(&PACKAGED).filter_map(|&id| Some((id, id.dwo_name()?)));
+        Self::load_named(image, &mut inflate_limit_bytes, names)
     }
 
     fn load_named(
         image: &Image,
         limit_bytes: &mut u64,
-        name: fn(SectionId) -> Option<&'static str>,
+        names: impl Iterator<Item = (SectionId, &'static str)>,
     ) -> Result<Self, Error> {
         let mut loaded = Vec::new();
-        for (id, header) in NEEDED.into_iter().filter_map(|id| Some((id, image.section_header(name(id)?)?))) {
+        for (id, header) in names.filter_map(|(id, name)| Some((id, image.section_header(name)?))) {
             let bytes = image.content(header, *limit_bytes)?;
             *limit_bytes = limit_bytes.saturating_sub(bytes.heap_bytes() as u64);
             loaded.push((id, bytes));

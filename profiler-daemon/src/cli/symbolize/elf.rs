@@ -77,7 +77,7 @@ impl Source for ElfFile {
         }
         let file_name = self.path.file_name().unwrap_or_default().to_string_lossy();
         for (&address, lines) in addresses.iter().zip(&mut named).filter(|(_, lines)| lines.is_empty()) {
-            if self.image.loaded_at(address).is_some() {
+            if self.image.has_code_at(address) {
                 lines.push(Line::named(&format!("{file_name}+{address:#x}")));
             }
         }

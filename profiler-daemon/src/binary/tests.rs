@@ -1,0 +1,73 @@
+//! What the daemon relies on and `profilerd symbolize` does not show. Naming itself is tested end to end.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::*;
+
+/// Runs `script` in a new folder that has a `main.c`.
+fn build(script: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("main.c"), "int main(int count) { return count * FACTOR; }").unwrap();
+    let script = format!("CC='gcc -O2 -g -w main.c'; {script}");
+    assert!(Command::new("sh").args(["-ec", &script]).current_dir(&folder).status().unwrap().success());
+    folder
+}
+
+fn image(folder: &TempDir, name: &str) -> Image {
+    Image::map(&File::open(folder.path().join(name)).unwrap()).unwrap()
+}
+
+fn main_of(image: &Image) -> u64 {
+    Symbols::of(image).iter().find(|symbol| symbol.name == "main").unwrap().start
+}
+
+#[test]
+fn the_fingerprint_follows_the_code_and_the_richness_the_tables() {
+    // Without separate code, the file's header lies in the code segment.
+    for flags in ["", "-Wl,-z,noseparate-code", "-fuse-ld=lld"] {
+        let folder = build(&format!(
+            "CC=\"$CC {flags} -Wl,--build-id=0xabcd\"; $CC -DFACTOR=3 -o dwarf; $CC -DFACTOR=5 -o other
+            strip -g -o symtab dwarf; strip -o dynsym dwarf; objcopy --add-section .gnu_debugdata=main.c dynsym mini"
+        ));
+        let identity = |name| Identity::of(&image(&folder, name)).unwrap();
+        let other = identity("other");
+        for (richness, name) in (0..).zip(["dynsym", "mini", "symtab", "dwarf"]) {
+            assert_eq!(identity(name), Identity { richness, ..identity("dwarf") }, "{flags} {name}");
+            assert_eq!(identity(name).build_id, other.build_id);
+            assert_ne!(identity(name).fingerprint, other.fingerprint);
+        }
+    }
+}
+
+#[test]
+fn detached_names_hold_no_file_and_answer_the_same() {
+    let folder = build("$CC -DFACTOR=3 -o plain; objcopy --compress-debug-sections=zlib plain packed");
+    let files = &mut LocalFiles::default();
+    let address = [main_of(&image(&folder, "plain"))];
+    let mut open = |name| {
+        let mut names = Names::open(image(&folder, name), Path::new(name), files, NameOptions::default()).unwrap();
+        (names.lookup(&address, files), names.detach())
+    };
+    assert!(open("plain").1.is_none());
+    let (before, detached) = open("packed");
+    assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(folder.path().to_str().unwrap()));
+    assert_eq!(before[0][0].line, 1);
+    assert_eq!(detached.unwrap().lookup(&address, files), before);
+}
+
+#[test]
+fn without_dwarf_there_are_names_but_no_lines() {
+    let folder = build("$CC -DFACTOR=3 -gz -o app");
+    let (image, files) = (image(&folder, "app"), &mut LocalFiles::default());
+    let off = NameOptions { dwarf: false, ..NameOptions::default() };
+    let over_budget = NameOptions { inflate_limit_bytes: 10, ..NameOptions::default() };
+    for (options, error) in [(off, None), (over_budget, Some(Error::TooLarge))] {
+        let mut names = Names::open(image.clone(), Path::new("app"), files, options).unwrap();
+        assert_eq!(names.lookup(&[main_of(&image)], files), [[crate::profile::Line::named("main")]]);
+        assert_eq!(names.info().dwarf_error, error);
+    }
+}
