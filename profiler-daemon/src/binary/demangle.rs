@@ -97,7 +97,7 @@ fn without_template_arguments(name: &str) -> String {
             rest.strip_prefix("operator").and_then(|tail| OPERATORS.iter().find(|op| tail.starts_with(**op)));
         let length = match operator {
             Some(operator) => "operator".len() + operator.len(),
-            None if rest.starts_with("->") => 2,
+            None if rest.starts_with("->") || (after_operator && depth == 0 && rest.starts_with(" <")) => 2,
             None => next.len_utf8(),
         };
         let Some((token, tail)) = rest.split_at_checked(length) else { break };
@@ -105,7 +105,7 @@ fn without_template_arguments(name: &str) -> String {
             "<" if depth > 0 => depth += 1,
             ">" if depth > 0 => depth -= 1,
             _ if depth > 0 => {}
-            " " if after_operator && tail.starts_with('<') => depth = 0,
+            "<" | " <" if after_operator => depth = 1,
             "<" if kept.ends_with("::") && !tail.starts_with("impl ") => {
                 kept.truncate(kept.len() - 2);
                 depth = 1;

@@ -59,7 +59,8 @@ struct State {
 impl Client {
     pub fn start(options: Options) -> Self {
         let shared = options.or_environment().and_then(Shared::new).map(Arc::new);
-        for shared in shared.iter().cycle().take(WORKERS).cloned() {
+        for shared in shared.iter().cycle().take(WORKERS) {
+            let shared = Arc::clone(shared);
             if let Err(error) = std::thread::Builder::new().name("debuginfod".into()).spawn(move || shared.work()) {
                 tracing::warn!("debuginfod is off: cannot start a thread: {error}");
                 return Self { shared: None };

@@ -14,7 +14,8 @@ use regex::Regex;
 
 use super::{UsageError, logging};
 use crate::binary::Demangle;
-use crate::profile::{Frame, Line, Profile, UNKNOWN, regex_fault, symbols_file};
+use crate::profile::symbols_file::write_address;
+use crate::profile::{Line, UNKNOWN, regex_fault};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true), after_help = "\
@@ -66,7 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         anyhow::ensure!(!found.is_empty(), "no function matches `{pattern}`");
         found.sort_unstable_by(|a, b| (a.0, &a.1.function).cmp(&(b.0, &b.1.function)));
         found.dedup_by(|a, b| (a.0, &a.1.function) == (b.0, &b.1.function));
-        found.into_iter().try_for_each(|(address, line)| write_address(address, vec![line], &mut out))?;
+        found.into_iter().try_for_each(|(address, line)| write_address(address, &[line], &mut out))?;
         out.flush()?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -76,7 +77,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if lines.is_empty() {
                 lines.push(Line::named(UNKNOWN));
             }
-            write_address(address, lines, &mut out)?;
+            write_address(address, &lines, &mut out)?;
         }
         Ok(out.flush()?)
     };
@@ -85,9 +86,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         given => answer(given),
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn write_address(address: u64, lines: Vec<Line>, out: &mut dyn Write) -> Result<()> {
-    let frame = Frame { address, lines, mapping: Some(0), ..Frame::default() };
-    symbols_file::write(&Profile { frames: vec![frame], ..Profile::default() }, out)
 }
