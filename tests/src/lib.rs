@@ -13,6 +13,7 @@ mod record;
 mod recorder;
 mod scratch;
 mod symbolized;
+mod top;
 mod wait;
 
 use std::env;
@@ -32,6 +33,7 @@ pub use recorder::Recorder;
 pub use rustix::process::Signal;
 pub use scratch::{Outcome, Scratch};
 pub use symbolized::{SourceFrame, code_addresses, llvm_symbolizer};
+pub use top::{Top, TopRow};
 pub use wait::{wait_for, wait_until};
 
 /// The root of the repository.

@@ -12,6 +12,8 @@ mod otlp;
 mod outbox;
 mod parts;
 mod pyroscope;
+#[cfg(test)]
+mod tests;
 
 use std::{
     sync::{

@@ -20,6 +20,9 @@ pub mod symbols_file;
 pub mod text;
 mod top;
 
+#[cfg(test)]
+pub mod tests;
+
 pub use builder::Builder;
 pub use format::{Format, Style, write, write_diff};
 pub use merge::{BASE_LABEL, Merger, difference};

@@ -1,0 +1,158 @@
+//! The limits and the queue. `tests/tests/export.rs` checks the protocols against their own decoders.
+
+use std::{
+    fs,
+    sync::{Mutex, mpsc::Sender},
+};
+
+use super::{
+    destination::{Failure, Parcel},
+    *,
+};
+use crate::profile::{Profile, pprof, tests::cpu_profile};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn options(toml: &str) -> Options {
+    toml::from_str(toml).unwrap()
+}
+
+fn round(profile: Profile) -> Round {
+    Round { cpu: Arc::new(profile), off_cpu: None }
+}
+
+/// Reports each delivery, and ends it as the test says.
+struct Scripted {
+    attempts: Sender<i64>,
+    outcomes: Mutex<Receiver<Result<(), Failure>>>,
+}
+
+impl Destination for Scripted {
+    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+        Ok(vec![Parcel { body: [0; 1000].into(), samples: profile.total(0), ..Parcel::default() }])
+    }
+
+    fn deliver(&self, parcel: &Parcel) -> Result<(), Failure> {
+        self.attempts.send(parcel.samples).unwrap();
+        self.outcomes.lock().unwrap().recv().unwrap_or(Ok(()))
+    }
+}
+
+struct Rig {
+    outbox: Arc<Outbox>,
+    registry: Registry,
+    attempts: Receiver<i64>,
+    outcomes: Sender<Result<(), Failure>>,
+}
+
+impl Rig {
+    /// With a parcel of 1 sample in flight, and one for each of `queued` behind it.
+    fn new(queue_bytes: u64, queued: &[i64]) -> Self {
+        let mut registry = Registry::default();
+        let outbox = Arc::new(Outbox::new("test", Metrics::register(&mut registry)));
+        let (attempts, outcomes) = Self::connect(&outbox, queue_bytes);
+        outbox.pack(&cpu_profile([("", "a", 1)]));
+        assert_eq!(attempts.recv_timeout(PATIENCE), Ok(1));
+        queued.iter().for_each(|samples| outbox.pack(&cpu_profile([("", "a", *samples)])));
+        Self { outbox, registry, attempts, outcomes }
+    }
+
+    fn connect(outbox: &Arc<Outbox>, queue_bytes: u64) -> (Receiver<i64>, Sender<Result<(), Failure>>) {
+        let ((attempted, attempts), (outcomes, script)) = (mpsc::channel(), mpsc::channel());
+        let destination = Scripted { attempts: attempted, outcomes: Mutex::new(script) };
+        outbox.set_route(route(destination, queue_bytes).ok()).unwrap();
+        (attempts, outcomes)
+    }
+
+    /// Ends the next deliveries with `outcomes` and the rest well. Gives the later attempts and the metrics.
+    fn flush(self, outcomes: impl IntoIterator<Item = Result<(), Failure>>) -> (Vec<i64>, String) {
+        let deadline = Instant::now() + PATIENCE;
+        self.outbox.begin_flush(deadline);
+        outcomes.into_iter().for_each(|outcome| self.outcomes.send(outcome).unwrap());
+        drop(self.outcomes);
+        self.outbox.close(deadline);
+        let mut metrics = String::new();
+        prometheus_client::encoding::text::encode(&mut metrics, &self.registry).unwrap();
+        (self.attempts.try_iter().collect(), metrics)
+    }
+}
+
+fn passing(retry_after: Option<Duration>) -> Result<(), Failure> {
+    Err(Failure::Passing { reason: "down".into(), retry_after })
+}
+
+#[test]
+fn a_full_queue_drops_its_oldest_and_counts_them() {
+    let (attempts, metrics) = Rig::new(3500, &[2, 4, 8, 16]).flush([]);
+    assert_eq!(attempts, [8, 16]);
+    assert!(metrics.contains("reason=\"queue_full\"} 6\n"), "{metrics}");
+    assert!(metrics.contains("sent_samples_total{exporter=\"test\"} 25\n"), "{metrics}");
+    assert!(metrics.contains("queue_bytes{exporter=\"test\"} 0\n"), "{metrics}");
+}
+
+#[test]
+fn a_failure_is_tried_again_in_order_and_a_rejection_is_not() {
+    let (attempts, metrics) =
+        Rig::new(1 << 20, &[2, 4]).flush([passing(None), Ok(()), Err(Failure::Rejected("no".into()))]);
+    assert_eq!(attempts, [1, 2, 4]);
+    assert!(metrics.contains("reason=\"rejected\"} 2\n"), "{metrics}");
+}
+
+#[test]
+fn a_flush_does_not_wait_for_a_pause_that_outlasts_it() {
+    let (attempts, metrics) = Rig::new(1 << 20, &[2]).flush([passing(Some(PATIENCE * 2))]);
+    assert_eq!(attempts, [0; 0]);
+    assert!(metrics.contains("reason=\"stopped\"} 3\n"), "{metrics}");
+}
+
+#[test]
+fn what_is_queued_goes_to_a_new_destination() {
+    let mut rig = Rig::new(1 << 20, &[2, 4]);
+    (rig.attempts, rig.outcomes) = Rig::connect(&rig.outbox, 1 << 20);
+    assert_eq!(rig.flush([]).0, [2, 4]);
+}
+
+#[test]
+fn large_profiles_are_split_within_both_limits() {
+    for (stacks, name_length) in [(40_000, 1), (3_000, 2_000)] {
+        let names: Vec<_> = (0..stacks).map(|index| format!("main;{index:name_length$}")).collect();
+        let parts = parts::split(&cpu_profile(names.iter().map(|name| ("", name.as_str(), 2))), &pprof::encode);
+        let decoded: Vec<_> = parts.iter().map(|part| pprof::decode(&part.bytes).unwrap().profile).collect();
+        assert!(parts.iter().all(|part| part.bytes.len() <= 1 << 20));
+        assert!(decoded.iter().all(|profile| profile.samples.len() <= 16_000));
+        assert_eq!(decoded.iter().map(|profile| profile.total(0)).sum::<i64>(), 2 * stacks);
+    }
+}
+
+#[test]
+fn a_directory_keeps_what_is_young_and_fits_and_all_that_is_not_ours() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["cpu-20010101T000000.000Z.folded", "cpu-mine.folded", "notes"] {
+        fs::write(folder.path().join(name), "x").unwrap();
+    }
+    let toml = format!("[directory]\npath = {:?}\nformat = 'folded'\nmax_size = 9", folder.path());
+    let exporters = Exporters::start(&options(&toml), &mut Registry::default()).unwrap();
+    let now_nanos = jiff::Timestamp::now().as_second() * 1_000_000_000;
+    for count in 1..=3 {
+        let start_nanos = now_nanos + count * 1_000_000;
+        exporters.submit(&round(Profile { start_nanos, ..cpu_profile([("", "a", count)]) }));
+    }
+    exporters.shutdown(PATIENCE);
+    let mut files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    let contents: Vec<_> = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    assert_eq!(contents, ["a 2\n", "a 3\n", "x", "x"], "{files:?}");
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_at_the_start() {
+    for (keys, cause) in [
+        ("username = 'me'", "[export.otlp]: give either username with password_file"),
+        ("bearer_token_file = '/dev/null'", "[export.otlp]: cannot use /dev/null: it must hold one line"),
+        ("headers = { 'a b' = 'c' }", "[export.otlp]: the header \"a b\""),
+    ] {
+        let options = options(&format!("[otlp]\nurl = 'http://127.0.0.1'\n{keys}"));
+        let message = format!("{:#}", Exporters::start(&options, &mut Registry::default()).err().unwrap());
+        assert!(message.starts_with(cause), "{message}");
+    }
+}

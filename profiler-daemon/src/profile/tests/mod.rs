@@ -1,0 +1,73 @@
+//! Tests that go through several of the formats and operations, and the profiles that they use.
+
+mod operations;
+mod reading;
+mod round_trips;
+
+use super::*;
+
+pub const PERIOD_NANOS: i64 = 10_000_000;
+
+pub fn cpu_header() -> Profile {
+    let cpu = ValueType::new("cpu", "nanoseconds");
+    Profile {
+        value_types: vec![ValueType::new("samples", "count"), cpu.clone()],
+        default_value: 1,
+        period: Some((cpu, PERIOD_NANOS)),
+        start_nanos: 1_700_000_000_000_000_000,
+        duration_nanos: 1_000_000_000,
+        ..Profile::default()
+    }
+}
+
+/// A CPU profile from rows of `name=value …` labels, a `root;…;leaf` stack and its samples.
+pub fn cpu_profile<'a>(rows: impl IntoIterator<Item = (&'a str, &'a str, i64)>) -> Profile {
+    let mut builder = Builder::default();
+    for (labels, stack, samples) in rows {
+        let frame = |name| builder.frame(Frame { lines: vec![Line::named(name)], ..Frame::default() });
+        let frames: Vec<_> = stack.rsplit(';').map(frame).collect();
+        let pairs = labels.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let labels = builder.labels(pairs.map(|(name, value)| (name.into(), value.into())).collect());
+        let stack = builder.stack(&frames);
+        builder.add(stack, labels, &[samples, samples * PERIOD_NANOS]);
+    }
+    builder.finish(cpu_header())
+}
+
+pub fn written(write: impl FnOnce(&mut dyn std::io::Write) -> anyhow::Result<()>) -> String {
+    let mut out = Vec::new();
+    write(&mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+pub fn shown(profile: &Profile, format: Format) -> String {
+    written(|out| write(profile, format, &Style::default(), out))
+}
+
+fn read_folded(text: &str) -> anyhow::Result<Profile> {
+    folded::read(&text::lines(text.as_bytes())?)
+}
+
+fn mapping(path: &str, build_id: &str, start: u64) -> Mapping {
+    Mapping { path: path.into(), build_id: build_id.into(), start, limit: start + 0x1000, file_offset: 0 }
+}
+
+/// One stack of `frames`, which are given from the root, with 2 samples.
+fn one_stack(mappings: Vec<Mapping>, frames: Vec<Frame>) -> Profile {
+    Profile {
+        stacks: vec![(0..frames.len() as u32).rev().collect()],
+        label_sets: vec![vec![("comm".into(), "app".into())]],
+        samples: vec![Sample { stack: 0, labels: 0, values: [2, 2 * PERIOD_NANOS].into() }],
+        mappings,
+        frames,
+        ..cpu_header()
+    }
+}
+
+fn raw(mapping: u32, address: u64) -> Frame {
+    Frame { mapping: Some(mapping), address, ..Frame::default() }
+}
+
+fn named(kind: FrameKind, innermost_first: &[&str]) -> Frame {
+    Frame { kind, lines: innermost_first.iter().map(|name| Line::named(name)).collect(), ..Frame::default() }
+}

@@ -1,0 +1,208 @@
+//! The daemon's exporters, against a receiver that is built from the protocols' own Go modules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use profiler_tests::{Child, Daemon, Folded, Scratch, free_port, get, repository, try_get, wait_until};
+use regex::Regex;
+use serde_json::Value;
+
+const PROTOCOLS: [&str; 2] = ["pyroscope", "otlp"];
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let program = repository().join("target/tools/receiver");
+    let source = repository().join("tests/receiver");
+    Scratch::new().sh(&format!("go build -C {source:?} -buildvcs=false -o {program:?} ."));
+    program
+});
+
+struct Receiver {
+    url: String,
+    _process: Child,
+}
+
+impl Receiver {
+    fn start(scratch: &Scratch, port: u16) -> Self {
+        let process = Child::spawn(scratch.command(&*PROGRAM).arg(port.to_string()));
+        let url = format!("http://127.0.0.1:{port}");
+        wait_until("the receiver to listen", || try_get(&format!("{url}/received"), &[]).is_ok());
+        Self { url, _process: process }
+    }
+
+    fn answer(&self, with: &str) {
+        get(&format!("{}/answer?with={with}", self.url)).ok();
+    }
+
+    fn list(&self, name: &str, keep: impl Fn(&Value) -> bool) -> Vec<Value> {
+        let all = get(&format!("{}/received", self.url)).json();
+        all[name].as_array().unwrap().iter().filter(|item| keep(item)).cloned().collect()
+    }
+
+    fn profiles(&self, protocol: &str) -> Vec<Value> {
+        self.list("profiles", |profile| profile["protocol"] == protocol)
+    }
+
+    fn requests(&self, protocol: &str) -> Vec<Value> {
+        self.list("requests", |request| request["path"].as_str().unwrap().contains("Push") == (protocol == "pyroscope"))
+    }
+
+    fn stacks(&self, protocol: &str) -> Folded {
+        let mut stacks = Vec::new();
+        for profile in self.profiles(protocol) {
+            let counts = profile["stacks"].as_object().unwrap();
+            stacks.extend(counts.iter().map(|(stack, count)| (stack.clone(), count.as_u64().unwrap())));
+        }
+        Folded { stacks }
+    }
+
+    /// Waits until both protocols have brought just the stacks of `app` that `expected` holds, each once.
+    fn expect(&self, expected: &Folded) {
+        let expected = expected.of("app");
+        expected.assert_share("main > outer > middle > hot", 0.8);
+        for protocol in PROTOCOLS {
+            wait_until("the samples to arrive", || self.stacks(protocol).of("app").total() >= expected.total());
+            assert_eq!(plain(&self.stacks(protocol).of("app")), plain(&expected), "{protocol}");
+            let profiles = self.profiles(protocol);
+            assert_eq!(profiles.iter().map(|p| p["id"].as_str()).collect::<BTreeSet<_>>().len(), profiles.len());
+        }
+    }
+}
+
+/// Without the marks of folded stacks, and without the offsets of unnamed frames, which OTLP has by the address.
+fn plain(folded: &Folded) -> BTreeMap<String, u64> {
+    let marks = Regex::new(r"_\[[kij]\]|\+0x[0-9a-f]+").unwrap();
+    let mut sums = BTreeMap::new();
+    for (stack, count) in &folded.stacks {
+        *sums.entry(marks.replace_all(stack, "").into_owned()).or_default() += count;
+    }
+    sums
+}
+
+fn both(port: u16) -> String {
+    PROTOCOLS.map(|protocol| format!("[export.{protocol}]\nurl = 'http://127.0.0.1:{port}'\n")).concat()
+}
+
+fn scratch_with_app() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.sh("cc -O2 -g -Wl,--build-id=0xfeedbeef -o app $PROGRAMS/chain.c");
+    LazyLock::force(&PROGRAM);
+    scratch
+}
+
+/// All that the daemon serves, once the processes that have ended are in it.
+fn served(daemon: &Daemon) -> Folded {
+    daemon.wait_rounds(3);
+    daemon.profile("from=now-1h")
+}
+
+fn assert_nothing_lost(daemon: &Daemon) {
+    assert_eq!(daemon.metrics().get("profilerd_export_dropped_samples_total"), Some(0.0));
+    daemon.get("/healthz").ok();
+}
+
+#[test]
+fn every_exporter_carries_what_the_daemon_serves() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let receiver = Receiver::start(&scratch, port);
+    scratch.write("secret", "sesame\n");
+    let config = format!(
+        "labels = {{ region = 'north' }}
+         [export.pyroscope]\nurl = '{0}/'\ntenant = 'team'\nusername = 'me'\npassword_file = 'secret'
+         [export.otlp]\nurl = '{0}'\nbearer_token_file = 'secret'\nheaders = {{ x-extra = 'yes' }}
+         [export.directory]\npath = 'rounds'",
+        receiver.url
+    );
+    let daemon = Daemon::builder(&scratch).config(&config).start();
+    daemon.sh("./app 1500");
+    let served = served(&daemon);
+    receiver.expect(&served);
+    wait_until("the files to hold the same", || {
+        Folded::parse(&scratch.sh("$PROFILER report rounds/cpu-*.pb.gz --format folded")).of("app") == served.of("app")
+    });
+
+    let service = &daemon.get("/api/v1/labels?from=now-1h").ok().text();
+    for (protocol, service_key, kind) in [
+        ("pyroscope", "service_name", "cpu/nanoseconds cpu/nanoseconds"),
+        ("otlp", "service.name", "samples/count cpu/nanoseconds"),
+    ] {
+        let profiles = receiver.profiles(protocol);
+        let profile = profiles.iter().find(|profile| profile["stacks"].to_string().contains(";hot")).unwrap();
+        assert!(service.contains(&profile["labels"][service_key].to_string()), "{profile} {service}");
+        assert_eq!((&profile["labels"]["region"], &profile["type"]), (&"north".into(), &kind.into()));
+        assert!(profile["period"].as_i64().unwrap() >= 1_000_000_000 / 97, "{profile}");
+        assert!(profile["build_ids"].as_array().unwrap().contains(&"feedbeef".into()), "{profile}");
+    }
+    assert_eq!(receiver.profiles("pyroscope")[0]["labels"]["__name__"], "process_cpu");
+    let [push, export] = PROTOCOLS.map(|protocol| receiver.requests(protocol)[0]["headers"].clone());
+    assert_eq!([&push["Authorization"][0], &push["X-Scope-Orgid"][0]], ["Basic bWU6c2VzYW1l", "team"]);
+    assert_eq!([&export["Authorization"][0], &export["X-Extra"][0]], ["Bearer sesame", "yes"]);
+    assert_nothing_lost(&daemon);
+}
+
+#[test]
+fn nothing_is_lost_while_the_receiver_is_down_for_ten_rounds() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let daemon = Daemon::builder(&scratch).args(&["--interval", "500ms"]).config(&both(port)).start();
+    let busy = daemon.spawn("exec ./app 600000");
+    daemon.wait_until("a delivery to fail", |daemon| daemon.metric("profilerd_export_retries_total") > 0.0);
+    daemon.wait_rounds(10);
+    assert!(daemon.metric("profilerd_export_queue_bytes") > 0.0);
+    drop(busy);
+    let served = served(&daemon);
+    Receiver::start(&scratch, port).expect(&served);
+    assert_nothing_lost(&daemon);
+}
+
+#[test]
+fn nothing_is_lost_to_429_500_or_slow_answers() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let receiver = Receiver::start(&scratch, port);
+    receiver.answer("429");
+    let daemon = Daemon::builder(&scratch).config(&both(port)).start();
+    let busy = daemon.spawn("exec ./app 600000");
+    for (answer, more) in [("429", 2), ("500", 1), ("slowly", 2)] {
+        receiver.answer(answer);
+        let goals = PROTOCOLS.map(|protocol| (protocol, receiver.requests(protocol).len() + more));
+        wait_until("more requests", || goals.iter().all(|(protocol, goal)| receiver.requests(protocol).len() >= *goal));
+        daemon.wait_rounds(1);
+    }
+    drop(busy);
+    receiver.answer("200");
+    receiver.expect(&served(&daemon));
+    assert_nothing_lost(&daemon);
+    for protocol in PROTOCOLS {
+        for pair in receiver.requests(protocol).windows(2).filter(|pair| pair[0]["status"] == 429) {
+            let pause = pair[1]["millis"].as_i64().unwrap() - pair[0]["millis"].as_i64().unwrap();
+            assert!(pause >= 1999, "{protocol} came back after {pause} ms, despite Retry-After: 2");
+        }
+    }
+}
+
+#[test]
+fn a_rejection_is_counted_and_not_tried_again() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let receiver = Receiver::start(&scratch, port);
+    receiver.answer("400");
+    let daemon = Daemon::builder(&scratch).config(&both(port)).start();
+    daemon.sh("./app 500");
+    daemon.wait_until("every sample to count as rejected", |daemon| {
+        let rejected = daemon.metric(r#"profilerd_export_dropped_samples_total{reason="rejected"}"#);
+        rejected > 0.0 && rejected == 2.0 * daemon.profile("from=now-1h").total() as f64
+    });
+    assert_eq!(daemon.metrics().get("profilerd_export_retries_total"), Some(0.0));
+    assert!(daemon.log().contains("400 Bad Request: told to fail"), "{}", daemon.log());
+}
+
+#[test]
+fn a_reload_turns_exporters_on_and_a_shutdown_flushes_the_open_round() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let receiver = Receiver::start(&scratch, port);
+    let mut daemon = Daemon::builder(&scratch).args(&["--interval", "1h"]).start();
+    assert_eq!(daemon.metrics().get("profilerd_export_sent_samples_total"), None);
+    daemon.reload(&(both(port) + "[export.directory]\npath = 'rounds'\nformat = 'folded'"));
+    daemon.wait_until("the reload", |daemon| daemon.metrics().get("profilerd_export_sent_samples_total").is_some());
+    daemon.sh("./app 500");
+    assert!(daemon.stop().success());
+    receiver.expect(&Folded::parse(&scratch.sh("cat rounds/cpu-*.folded")));
+}
