@@ -37,10 +37,11 @@ pub(super) fn stacks(profile: &Profile, detail: Detail) -> BTreeMap<String, i64>
         let comm = comm.map(|comm| printable(comm).replace(';', ":"));
         let entries = comm.iter().chain(profile.along_stack(sample, &frames).rev());
         let mut stack = entries.map(String::as_str).collect::<Vec<_>>().join(";");
-        if stack.trim_ascii().is_empty() {
-            stack = UNKNOWN.into();
-        } else if stack.starts_with(COMMENT) {
-            stack = stack.replacen(' ', "\u{a0}", 1);
+        // A process may give itself a name with which readers would pass its line over.
+        match stack.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
+            "" => stack = UNKNOWN.into(),
+            start if start == "#" || start.starts_with(COMMENT) => stack = stack.replacen('#', "#\u{a0}", 1),
+            _ => {}
         }
         let sum = sums.entry(stack).or_default();
         *sum = sum.saturating_add(sample.value(count.column));

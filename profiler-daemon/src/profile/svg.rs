@@ -57,7 +57,7 @@ fn drawable_total(mut counts: impl Iterator<Item = i64>) -> Result<i64> {
 
 /// inferno would take the number in a leaf like `worker 3` for a count, and XML forbids two characters.
 fn drawable(stack: &str) -> String {
-    let stack = stack.trim().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let stack = stack.trim_ascii().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     match stack.rsplit_once(' ') {
         Some((start, end)) if end.chars().all(|c| c.is_ascii_digit() || c == '.') => format!("{start}\u{a0}{end}"),
         _ => stack,

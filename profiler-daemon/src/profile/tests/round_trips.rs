@@ -26,8 +26,8 @@ fn profile(text: &'static str) -> impl Strategy<Value = Profile> {
         let mut builder = Builder::default();
         builder.mapping(mapping(&format!("/{path}"), "", start.into()));
         builder.mapping(mapping("/lib", "00ff", u64::MAX - 0x1000));
-        let frame = |(index, (kind, mapping, function_start, lines))| {
-            builder.frame(Frame { kind, mapping, address: mapping.map_or(0, |_| index + 1), function_start, lines })
+        let frame = |(address, (kind, mapping, function_start, lines)): (u64, (_, Option<u32>, _, _))| {
+            builder.frame(Frame { kind, mapping, address: mapping.map_or(0, |_| address), function_start, lines })
         };
         let frames: Vec<_> = (0..).zip(frames).map(frame).collect();
         for (stack, comm, count) in samples {
