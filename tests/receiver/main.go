@@ -1,7 +1,7 @@
 // A backend for the exporters' tests. It takes Pyroscope pushes and OTLP profiles on loopback, decodes them with the
 // protocols' own modules, and shows what arrived.
 //
-//	receiver PORT
+//	receiver PORT [TLS_PORT]   with cert.pem and key.pem of the current folder
 //	GET /received       every request and profile so far, as JSON
 //	GET /answer?with=X  from now on answer with the HTTP status X, or "slowly"
 package main
@@ -99,5 +99,8 @@ func main() {
 			log.Print(err)
 		}
 	})
+	if len(os.Args) > 2 {
+		go func() { log.Fatal(http.ListenAndServeTLS("127.0.0.1:"+os.Args[2], "cert.pem", "key.pem", nil)) }()
+	}
 	log.Fatal(http.ListenAndServe("127.0.0.1:"+os.Args[1], nil))
 }

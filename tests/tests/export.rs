@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use profiler_tests::{Child, Daemon, Folded, Scratch, free_port, get, repository, try_get, wait_until};
+use profiler_tests::{Child, Daemon, Folded, Scratch, free_port, get, repository, try_get, wait_for, wait_until};
 use regex::Regex;
 use serde_json::Value;
 
@@ -24,7 +24,12 @@ struct Receiver {
 
 impl Receiver {
     fn start(scratch: &Scratch, port: u16) -> Self {
-        let process = Child::spawn(scratch.command(&*PROGRAM).arg(port.to_string()));
+        Self::with_tls(scratch, port, None)
+    }
+
+    fn with_tls(scratch: &Scratch, port: u16, tls_port: Option<u16>) -> Self {
+        let ports = [Some(port), tls_port].into_iter().flatten().map(|port| port.to_string());
+        let process = Child::spawn(scratch.command(&*PROGRAM).args(ports));
         let url = format!("http://127.0.0.1:{port}");
         wait_until("the receiver to listen", || try_get(&format!("{url}/received"), &[]).is_ok());
         Self { url, _process: process }
@@ -205,4 +210,32 @@ fn a_reload_turns_exporters_on_and_a_shutdown_flushes_the_open_round() {
     daemon.sh("./app 500");
     assert!(daemon.stop().success());
     receiver.expect(&Folded::parse(&scratch.sh("cat rounds/cpu-*.folded")));
+}
+
+#[test]
+fn only_a_trusted_certificate_gets_the_profiles() {
+    let (scratch, port, tls_port) = (scratch_with_app(), free_port(), free_port());
+    scratch.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem \
+                -subj /CN=receiver -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    let receiver = Receiver::with_tls(&scratch, port, Some(tls_port));
+    let config = both(tls_port).replace("http:", "https:");
+    let daemon = Daemon::builder(&scratch).config(&config).start();
+    daemon.sh("./app 500");
+    daemon.wait_until("the certificate to be refused", |daemon| daemon.log().contains("certificate"));
+    assert!(receiver.list("requests", |_| true).is_empty());
+    daemon.reload(&config.replace("url =", "ca_file = 'cert.pem'\nurl ="));
+    receiver.expect(&served(&daemon));
+}
+
+#[test]
+fn off_cpu_rounds_go_as_profiles_of_their_own() {
+    let (scratch, port) = (scratch_with_app(), free_port());
+    let receiver = Receiver::start(&scratch, port);
+    let daemon = Daemon::builder(&scratch).config(&format!("off_cpu = true\n{}", both(port))).start();
+    let _sleepy = daemon.spawn("while sleep 0.05; do :; done");
+    let is_off_cpu = |profile: &Value| profile["type"].as_str().unwrap().starts_with("off_cpu/nanoseconds ");
+    let [pushed, exported] = PROTOCOLS
+        .map(|protocol| wait_for("an off-CPU profile", || receiver.profiles(protocol).into_iter().find(is_off_cpu)));
+    assert_eq!(pushed["labels"]["__name__"], "off_cpu");
+    assert_eq!(exported["period"], 0);
 }

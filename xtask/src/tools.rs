@@ -40,7 +40,7 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Apt(&["llvm", "libc6-dbg", "dwz", "debuginfod", "iproute2"])),
     (Full, Conda { name: "libstdcxx", packages: &["libstdcxx=16.2.0"] }),
     // Formats and exporters.
-
+    (Ordinary, Apt(&["openssl", "time"])),
     // The daemon.
 
     // The web page.

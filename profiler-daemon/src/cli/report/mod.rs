@@ -154,6 +154,9 @@ fn read(args: &Args) -> Result<(Profile, Option<Profile>)> {
             binaries.name(&mut loaded.profile)?;
             pruning.apply(&mut loaded.profile);
         }
+        if loaded.profile.samples.is_empty() {
+            warn(&format!("{source} has no samples"));
+        }
         if loaded.is_folded {
             loaded.profile.comments.iter().for_each(|remark| warn(&format!("{source}: {remark}")));
         }
