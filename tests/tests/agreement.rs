@@ -125,7 +125,14 @@ fn assert_as_go(go: &str, flags: &str, program: &str) {
     let ours = scratch.symbolize("--elf stripped", &addresses);
     // It gives the outermost function and the innermost line.
     assert_agreement(&format!("{what}, addr2line"), &addresses, &ours, &theirs, |ours, theirs| {
-        SourceFrame { function: ours.last().unwrap().function.clone(), ..ours[0].clone() } == theirs[0]
+        let outermost = ours.last().unwrap().function.clone();
+        // To the C of the runtime, which has no lines, it gives those that it finds at offset 0.
+        let is_c = ours[0].line == 0 && !outermost.contains('.');
+        if is_c {
+            outermost == theirs[0].function
+        } else {
+            SourceFrame { function: outermost, ..ours[0].clone() } == theirs[0]
+        }
     });
     // None of Go's tools lists the calls in between, but its compiler also writes them as DWARF.
     let theirs = scratch.symbolize_with_llvm("full", &addresses);

@@ -94,6 +94,7 @@ fn a_thousand_damaged_binaries() {
                 _ => panic!("seed {seed} of {victim}: {}\n{}", outcome.status, outcome.stderr),
             }
         }
+        scratch.write(victim, original);
     }
     println!("{answered} answered, {refused} refused");
     assert!(answered > COPIES / 2 && refused > 0, "the damage must reach past the headers, and sometimes hit them");

@@ -158,6 +158,7 @@ impl Names {
     /// The symbol table names the outermost frame where it can: DWARF knows `malloc` as `__GI___libc_malloc`.
     fn native_lines(&self, address: u64, frames: Option<Frames>, texts: &mut Texts) -> Vec<Line> {
         let symbol = self.symbols.covering(address).and_then(|symbol| texts.function(symbol.name.as_bytes()));
+        let symbol = symbol.or_else(|| texts.function(self.go.as_ref()?.foreign_function(address)?));
         let Some(Frames { mut inlined, outer }) = frames else { return symbol.into_iter().collect() };
         let merges_clones = matches!(self.options.demangle, Demangle::Simplified | Demangle::Templates);
         inlined.push(match symbol {

@@ -31,7 +31,9 @@ pub struct Module {
 pub fn candidates(image: &Image) -> impl Iterator<Item = u64> {
     let named = [".gopclntab", ".data.rel.ro.gopclntab"].iter().find_map(|name| image.section_header(name));
     // An external linker merges the table of a PIE into `.data.rel.ro`, before Go 1.26.
-    let may_be_go = image.headers.sections.is_empty() || image.section_header(".go.buildinfo").is_some();
+    // And `llvm-strip` garbles the section names of Go 1.18, which leaves only its note to know it by.
+    let has_note = image.segment(elf::PT_NOTE).is_some_and(|notes| notes.bytes.get(12..16) == Some(b"Go\0\0"));
+    let may_be_go = has_note || image.headers.sections.is_empty() || image.section_header(".go.buildinfo").is_some();
     let searched = segments(image, false).filter(move |_| named.is_none() && may_be_go);
     let word_bytes = image.headers.word_bytes as u8;
     let found = searched.flat_map(move |segment| {

@@ -137,8 +137,8 @@ impl Table {
 
     /// The frames at `address`, innermost first; none outside Go code.
     pub(super) fn positions(&self, mut address: u64) -> Option<Vec<Position<'_>>> {
-        let record = self.record(self.index_at(address)?).filter(|record| address < record.limit)?;
-        // C code that Go's linker took in lies between Go functions, and has no line table.
+        let record = self.record_at(address)?;
+        // Padding has no line, and neither has C.
         record.table(field::LINE_TABLE).at(address)?;
         let mut positions = Vec::new();
         while let Some((function, call_site)) = record.inlined_at(address) {
@@ -150,6 +150,13 @@ impl Table {
         }
         positions.push(record.position(record.name()?, address));
         Some(positions)
+    }
+
+    /// The C function at `address`. Go's own linker lists those that it takes in, such as the start-up code of cgo.
+    pub(super) fn foreign_function(&self, address: u64) -> Option<&[u8]> {
+        let record = self.record_at(address).filter(|record| record.field(field::LINE_TABLE) == Some(0))?;
+        // Marks such as `go:textfipsend` and `runtime.etext` have no lines either.
+        record.name().filter(|name| !name.starts_with(b"go:") && !name.starts_with(b"runtime."))
     }
 
     /// Every function, with its padding.
@@ -173,6 +180,10 @@ impl Table {
         let offset = address.checked_sub(self.text_start)?;
         let pairs = self.functions.as_chunks::<8>().0.get(..self.function_count)?;
         pairs.partition_point(|pair| u32_at(pair, 0).is_some_and(|start| u64::from(start) <= offset)).checked_sub(1)
+    }
+
+    fn record_at(&self, address: u64) -> Option<Record<'_>> {
+        self.record(self.index_at(address)?).filter(|record| address < record.limit)
     }
 
     fn record(&self, index: usize) -> Option<Record<'_>> {
