@@ -98,10 +98,10 @@ fn rust() {
 
 /// Builds `program` with `go`, strips it, and holds its names against those of the unstripped file.
 #[track_caller]
-fn assert_as_go(go: &str, flags: &str, program: &str) {
+fn assert_as_go(go: &str, program: &str) {
     let scratch = Scratch::new();
     scratch
-        .sh(&format!("{go} build {flags} -o full $PROGRAMS/{program}/main.go; llvm-objcopy --strip-all full stripped"));
+        .sh(&format!("{go} build -ldflags=-compressdwarf=false -o full $PROGRAMS/{program}/main.go; llvm-objcopy --strip-all full stripped"));
     let mut addresses = code_addresses(&scratch, "full", 2 * ADDRESSES);
     // Keep those in Go code: not padding, and not C, for which the stripped file has no names.
     scratch.write_addresses(&addresses);
@@ -121,7 +121,7 @@ fn assert_as_go(go: &str, flags: &str, program: &str) {
     (addresses, theirs) = in_go.take(ADDRESSES).unzip();
     assert_eq!(addresses.len(), ADDRESSES);
 
-    let what = format!("{go} {flags} {program}");
+    let what = format!("{go} {program}");
     let ours = scratch.symbolize("--elf stripped", &addresses);
     // It gives the outermost function and the innermost line.
     assert_agreement(&format!("{what}, addr2line"), &addresses, &ours, &theirs, |ours, theirs| {
@@ -148,7 +148,7 @@ fn assert_as_go(go: &str, flags: &str, program: &str) {
 
 #[test]
 fn stripped_go() {
-    assert_as_go("go", "", "goinlined");
+    assert_as_go("go", "goinlined");
 }
 
 #[cfg(feature = "full")]
@@ -179,13 +179,13 @@ mod full {
 
     #[test]
     fn a_large_stripped_go_program() {
-        assert_as_go("go", "", "golarge");
+        assert_as_go("go", "golarge");
     }
 
     #[test]
     fn go_for_other_processors() {
         for architecture in ["arm64", "386"] {
-            assert_as_go(&format!("GOARCH={architecture} go"), "", "goinlined");
+            assert_as_go(&format!("GOARCH={architecture} go"), "goinlined");
         }
     }
 
@@ -199,7 +199,7 @@ mod full {
                     sed -n 's/.*"Dir": "\(.*\)".*/\1/p')
                 chmod -R a+x "$root/bin" "$root/pkg/tool"; echo -n "$root""#
             ));
-            assert_as_go(&format!("GOROOT={root} {root}/bin/go"), "", "goinlined");
+            assert_as_go(&format!("GOROOT={root} {root}/bin/go"), "goinlined");
             assert_go_beside_c(
                 &format!("GOROOT={root} {root}/bin/go"),
                 "-buildmode=pie -ldflags=-extldflags=-fuse-ld=lld",
