@@ -38,6 +38,8 @@ export class LiveData {
       this.metrics.want("metrics");
       this.caches.want("debug/cache");
     } else {
+      this.metrics.expire();
+      this.caches.expire();
       this.timeline.want(apiUrl("api/v1/timeline", { type, match, from, to, group_by }));
     }
   }
@@ -63,6 +65,7 @@ export class LiveData {
   #isWaiting() {
     const { value, error, loading } = this.profile;
     if (loading) return false;
-    return error instanceof ApiError ? [0, 503].includes(error.status) : value?.samples.length === 0 && !state.to;
+    if (error instanceof ApiError) return [0, 503].includes(error.status);
+    return value?.samples.length === 0 && state.until === "now" && !state.to && !state.match;
   }
 }

@@ -28,7 +28,7 @@ function waysOut(isLive) {
 
 /** @param {boolean} isLive */
 export function showEmpty(isLive) {
-  const idle = "The processes were idle, or profilerd has not finished a round in this range. This page keeps asking.";
+  const idle = "The processes were idle, or profilerd has not finished a round in this range.";
   const cause = state.match ? `Nothing matches ${state.match}.` : isLive ? idle : "The profile is empty.";
   showNotice("No samples", cause, ...waysOut(isLive));
 }
