@@ -103,7 +103,7 @@ fn the_confined_daemon_names_another_users_process_and_the_kernel() {
 fn a_reload_applies_the_config_without_a_restart() {
     let service = Service::install();
     let pid = service.property("MainPID");
-    service.scratch.sh(&format!("sed -i '1i labels.site = \"guest\"' {CONFIG}; sed -i '/^\\[labels\\]/d' {CONFIG}"));
+    service.scratch.sh(&format!(r#"sed -i '/^\[labels\]/a site = "guest"' {CONFIG}"#));
     service.reload_with_short_rounds();
     let _program = service.spawn_as_stranger();
     wait_until("the new label", || get(&url(r#"/api/v1/profile?match={site="guest"}"#)).text().contains("stranger;"));

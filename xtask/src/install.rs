@@ -8,6 +8,11 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, announce, as_root, command, is_on_path, repository, target};
 use crate::tools::{TOOLS, Tier, Tool};
 
+const OLDEST_GO: u32 = 26;
+/// What stands in for an older Go, as Debian 12's is.
+const GO_RELEASE: &str = "go1.26.8";
+const OLDEST_NODE: u32 = 20;
+
 pub fn test_tools(tier: Tier) -> Result<()> {
     let tools = || TOOLS.iter().filter(|(needed_for, _)| *needed_for <= tier).map(|(_, tool)| tool);
     let mut packages = Vec::new();
@@ -21,6 +26,7 @@ pub fn test_tools(tier: Tier) -> Result<()> {
     apt(&packages)?;
     tools().try_for_each(|tool| match tool {
         Tool::Conda { name, packages } => conda(name, packages),
+        Tool::Go => go(),
         Tool::Npm(folder) => npm(&repository().join(folder)),
         Tool::Apt(_) | Tool::Command { .. } => Ok(()),
     })
@@ -77,9 +83,40 @@ fn conda(name: &str, packages: &[&str]) -> Result<()> {
     })
 }
 
+/// The number that follows `prefix` in what a command prints, as 26 follows `go1.` in `go1.26.8`.
+fn version(line: &str, prefix: &str) -> Result<u32> {
+    let text = command(line).read()?;
+    let number =
+        text.strip_prefix(prefix).and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+    number.with_context(|| format!("`{line}` printed no version"))
+}
+
+pub fn go() -> Result<()> {
+    command_from_apt("go", "golang-go")?;
+    if version("go env GOVERSION", "go1.")? >= OLDEST_GO {
+        return Ok(());
+    }
+    // Go publishes its toolchains as modules, which any older Go can fetch and verify.
+    let folder = target("tools/go");
+    announce(&format!("installing with go into {}: {GO_RELEASE}", folder.display()));
+    apt(&["ca-certificates"])?;
+    let module = format!("golang.org/toolchain@v0.0.1-{GO_RELEASE}.linux-{}", command("go env GOARCH").read()?.trim());
+    let download: serde_json::Value = serde_json::from_str(&command("go mod download -json").arg(module).read()?)?;
+    let source = download["Dir"].as_str().context("go named no folder")?;
+    fs::create_dir_all(&folder)?;
+    command("cp --recursive --no-preserve=mode --no-target-directory").arg(source).arg(&folder).run()?;
+    // A module holds neither executable files nor a nested go.mod.
+    let restore = r#"chmod -R +x bin pkg/tool; find . -name _go.mod | while read -r file; do mv "$file" "${file%_go.mod}go.mod"; done"#;
+    command("sh -ec").arg(restore).current_dir(folder).run()
+}
+
 /// Installs the locked dependencies of the npm package in `folder`.
 pub fn npm(folder: &Path) -> Result<()> {
     command_from_apt("npm", "npm")?;
+    if version("node --version", "v")? < OLDEST_NODE {
+        conda("node", &[&format!("nodejs={OLDEST_NODE}")])
+            .with_context(|| format!("Node.js is older than {OLDEST_NODE}"))?;
+    }
     let lock = folder.join("package-lock.json");
     let wanted = fs::read_to_string(&lock).with_context(|| format!("cannot read {}", lock.display()))?;
     once(&folder.join("node_modules/.installed"), &wanted, || {

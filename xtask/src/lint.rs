@@ -66,7 +66,7 @@ fn web() -> Result<()> {
 }
 
 fn go() -> Result<()> {
-    install::command_from_apt("go", "golang-go")?;
+    install::go()?;
     let sources = files("*.go")?;
     let unformatted = command("gofmt -l").args(&sources).read()?;
     ensure!(unformatted.is_empty(), "run `gofmt -w` on {}", unformatted.replace('\n', " "));

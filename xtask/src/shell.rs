@@ -23,7 +23,7 @@ pub fn target(path: impl AsRef<Path>) -> PathBuf {
 pub fn command(line: &str) -> Command {
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap_or(line));
-    command.args(words).current_dir(repository()).env_remove("DEBUGINFOD_URLS");
+    command.args(words).current_dir(repository()).env("PATH", search_path()).env_remove("DEBUGINFOD_URLS");
     // `cargo run` describes xtask in these, and build scripts that watch them would run again on every other build.
     let describes_xtask = |name: &OsStr| {
         ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
@@ -32,6 +32,13 @@ pub fn command(line: &str) -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// The PATH, led by the toolchains that were installed because the machine's are too old.
+pub fn search_path() -> String {
+    let toolchains = ["tools/go/bin", "tools/node/bin"].map(target).into_iter().filter(|folder| folder.is_dir());
+    let folders = toolchains.map(|folder| folder.display().to_string()).chain(env::var("PATH"));
+    folders.collect::<Vec<_>>().join(":")
 }
 
 pub fn is_root() -> bool {
@@ -44,7 +51,7 @@ pub fn as_root(line: &str) -> Command {
 }
 
 pub fn is_on_path(name: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(name).is_file())
+    env::split_paths(&format!("{}:/usr/sbin", search_path())).any(|folder| folder.join(name).is_file())
 }
 
 /// Prints a step of a task.

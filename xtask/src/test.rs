@@ -1,10 +1,10 @@
 //! `cargo xtask test`: unit tests, end-to-end tests and guests.
 
-use std::{env, thread};
+use std::thread;
 
 use anyhow::Result;
 
-use crate::shell::{Run, announce, build_profilerd, command, is_root};
+use crate::shell::{Run, announce, build_profilerd, command, is_root, search_path};
 use crate::tools::Tier;
 use crate::{install, vm};
 
@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<()> {
         announce("running the tests");
     } else {
         announce("running the tests through sudo, since eBPF needs root");
-        let path = format!("PATH={}", env::var("PATH")?);
+        let path = format!("PATH={}:/usr/sbin", search_path());
         let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
         test.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner}"));
     }

@@ -21,17 +21,19 @@ pub enum Tool {
     Command { name: &'static str, package: &'static str },
     /// A conda-forge environment in `target/tools/NAME`, which a test finds with `conda_environment(NAME)`.
     Conda { name: &'static str, packages: &'static [&'static str] },
-    /// `npm ci` in this folder of the repository.
+    /// A Go toolchain that is new enough for the modules under `tests`.
+    Go,
+    /// Node.js, and `npm ci` in this folder of the repository.
     Npm(&'static str),
 }
 
 use Tier::{Full, Ordinary};
-use Tool::{Apt, Command, Conda, Npm};
+use Tool::{Apt, Command, Conda, Go, Npm};
 
 pub const TOOLS: &[(Tier, Tool)] = &[
     // Building the programs that are profiled.
     (Ordinary, Apt(&["build-essential", "binutils", "lld", "mold"])),
-    (Ordinary, Command { name: "go", package: "golang-go" }),
+    (Ordinary, Go),
     // Stacks of a distribution's own programs.
     (Ordinary, Apt(&["sqlite3", "xz-utils"])),
     // Looking at what is loaded in the kernel.
@@ -44,7 +46,6 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     // The daemon.
 
     // The web page.
-    (Ordinary, Command { name: "npm", package: "npm" }),
     (Ordinary, Npm("profiler-daemon/web")),
     (Ordinary, Command { name: "chromium", package: "chromium" }),
     // The alert rules and the dashboard.
