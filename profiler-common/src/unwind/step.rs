@@ -1,0 +1,186 @@
+//! From one frame to its caller.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Kind, Rule};
+use crate::arch::{Arch, Registers};
+
+/// The stack that is being walked.
+pub trait Memory {
+    /// The word at `address`, if it can be read.
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+/// Why a walk ended.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    /// At the root, or the thread has no user stack.
+    Complete,
+    NoUnwindInfo,
+    /// Code without rules that keeps no frame records either.
+    NoFramePointer,
+    /// The caller's frame would not lie above its callee's.
+    BadFrame,
+    UnreadableStack,
+    TooDeep,
+    /// In no mapping that the walker knows.
+    UnknownCode,
+    /// The kernel lacks the page's rules, or the daemon could not get them.
+    RulesUnavailable,
+    ComplexRule,
+    /// There was no room to keep the copy of the stack that the walk needed.
+    NoRoomForCopy,
+    /// The stack goes on beyond the copy.
+    CopyTooShort,
+    /// The kernel used the rules of code that had just been replaced.
+    StaleRules,
+}
+
+impl End {
+    pub const ALL: [Self; 12] = [
+        Self::Complete,
+        Self::NoUnwindInfo,
+        Self::NoFramePointer,
+        Self::BadFrame,
+        Self::UnreadableStack,
+        Self::TooDeep,
+        Self::UnknownCode,
+        Self::RulesUnavailable,
+        Self::ComplexRule,
+        Self::NoRoomForCopy,
+        Self::CopyTooShort,
+        Self::StaleRules,
+    ];
+}
+
+/// The registers of the frame that a walk has reached.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cursor {
+    /// Inside the frame's current instruction: a return address minus one, or an interrupted address as it is.
+    pub address: u64,
+    pub sp: u64,
+    pub fp: u64,
+    lr: u64,
+    origin: u64,
+}
+
+/// How a frame was reached.
+const INTERRUPTED: u64 = 0;
+const RETURNED_TO: u64 = 1;
+/// Through an arm64 frame record, which may lie anywhere in its frame: `sp` is only a lower bound.
+const CHAINED_TO: u64 = 2;
+
+impl Cursor {
+    #[inline(always)]
+    pub fn new(arch: &Arch, registers: &Registers) -> Self {
+        let slots = arch.pt_regs;
+        let lr = slots.lr.map_or(0, |slot| registers[slot]);
+        Self::interrupted(registers[slots.pc], registers[slots.sp], registers[slots.fp], lr)
+    }
+
+    #[inline(always)]
+    pub fn interrupted(pc: u64, sp: u64, fp: u64, lr: u64) -> Self {
+        Self { address: pc, sp, fp, lr, origin: INTERRUPTED }
+    }
+
+    /// A call may be its function's last instruction, so that the return address lies in the next function.
+    #[inline(always)]
+    pub fn returned_to(return_address: u64, sp: u64, fp: u64) -> Self {
+        Self { address: return_address.wrapping_sub(1), sp, fp, lr: 0, origin: RETURNED_TO }
+    }
+
+    #[inline(always)]
+    pub fn was_interrupted(&self) -> bool {
+        self.origin == INTERRUPTED
+    }
+
+    /// The link register, which only an interrupted frame still has.
+    pub fn lr(&self) -> Option<u64> {
+        self.was_interrupted().then_some(self.lr)
+    }
+
+    /// The program counter itself.
+    #[inline(always)]
+    pub fn pc(&self) -> u64 {
+        self.address.wrapping_add(u64::from(!self.was_interrupted()))
+    }
+
+    /// The address by which to name the frame. A trampoline is "returned to" at its first instruction.
+    #[inline(always)]
+    pub fn name_address(&self, rule: Rule) -> u64 {
+        if matches!(rule.kind(), Kind::Signal | Kind::FiberRoot) { self.pc() } else { self.address }
+    }
+}
+
+/// The caller of the frame at `cursor`, whose code has `rule`. `address_mask` strips pointer authentication codes.
+#[inline(always)]
+pub fn step(arch: &Arch, cursor: &Cursor, rule: Rule, address_mask: u64, stack: &mut impl Memory) -> Result<Cursor, End> {
+    let has_link_register = arch.pt_regs.lr.is_some();
+    let kind = rule.kind();
+    // Where the caller's registers are saved, 0 standing for "still in the register".
+    let (cfa, return_at, fp_at) = match kind {
+        Kind::FromSp | Kind::FromFp => locate_by_rule(cursor, rule, has_link_register)?,
+        Kind::StackSwitch if cursor.fp == 0 => return Err(End::Complete),
+        Kind::FramePointer if cursor.fp < cursor.sp => return Err(End::NoFramePointer),
+        Kind::FramePointer | Kind::StackSwitch => (cursor.fp.wrapping_add(16), cursor.fp.wrapping_add(8), cursor.fp),
+        Kind::Signal => return leave_signal_frame(arch, cursor, stack).ok_or(End::UnreadableStack),
+        Kind::Root | Kind::FiberRoot => return Err(End::Complete),
+        Kind::Complex => return Err(End::ComplexRule),
+        Kind::Unknown => return Err(End::NoUnwindInfo),
+    };
+    let by_rule = matches!(kind, Kind::FromSp | Kind::FromFp);
+    let unreadable = if by_rule { End::UnreadableStack } else { End::NoFramePointer };
+    let fp = if fp_at == 0 { cursor.fp } else { stack.word(fp_at).ok_or(unreadable)? };
+    let return_address = if return_at == 0 { cursor.lr } else { stack.word(return_at).ok_or(unreadable)? } & address_mask;
+    if return_address == 0 {
+        // Thread and coroutine libraries end a stack so. A frame pointer that leads to a zero may be any number.
+        return Err(if kind == Kind::FramePointer { End::NoFramePointer } else { End::Complete });
+    }
+    let mut caller = Cursor::returned_to(return_address, cfa, fp);
+    if has_link_register && !by_rule {
+        caller.origin = CHAINED_TO;
+    }
+    Ok(caller)
+}
+
+#[inline(always)]
+fn locate_by_rule(cursor: &Cursor, rule: Rule, has_link_register: bool) -> Result<(u64, u64, u64), End> {
+    let (return_below, fp_below_return) = (rule.return_below_cfa_bytes(), rule.fp_below_return_bytes());
+    let fp_below = return_below.wrapping_add(fp_below_return);
+    let cfa = if rule.kind() == Kind::FromFp {
+        cursor.fp.wrapping_add(rule.cfa_offset_bytes())
+    } else if !has_link_register || cursor.origin != CHAINED_TO {
+        cursor.sp.wrapping_add(rule.cfa_offset_bytes())
+    } else if fp_below_return != 0 {
+        // The frame pointer addresses this frame's record, and the rule says how far below the CFA that is.
+        cursor.fp.wrapping_add(fp_below)
+    } else {
+        return Err(End::NoFramePointer);
+    };
+    let return_in_register = return_below == 0;
+    let made_progress = if return_in_register {
+        has_link_register && cursor.was_interrupted() && cfa >= cursor.sp
+    } else {
+        cfa > cursor.sp
+    };
+    if !made_progress || cfa <= return_below.max(fp_below) {
+        return Err(End::BadFrame);
+    }
+    let return_at = if return_in_register { 0 } else { cfa - return_below };
+    Ok((cfa, return_at, if fp_below_return == 0 { 0 } else { cfa - fp_below }))
+}
+
+#[inline(always)]
+fn leave_signal_frame(arch: &Arch, cursor: &Cursor, stack: &mut impl Memory) -> Option<Cursor> {
+    let slots = arch.signal_frame;
+    let at = |slot: usize| cursor.sp.wrapping_add(slot as u64 * 8);
+    let fp = stack.word(at(slots.fp))?;
+    let lr = match slots.lr {
+        Some(slot) => stack.word(at(slot))?,
+        None => 0,
+    };
+    let sp = stack.word(at(slots.sp))?;
+    Some(Cursor::interrupted(stack.word(at(slots.pc))?, sp, fp, lr))
+}

@@ -1,0 +1,109 @@
+//! Safe faces of the kernel's helpers and structures.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as helper;
+use profiler_common::arch::{Arch, Registers};
+
+use crate::maps::config;
+
+#[cfg(bpf_target_arch = "x86_64")]
+pub const ARCH: Arch = Arch::X86_64;
+#[cfg(bpf_target_arch = "aarch64")]
+pub const ARCH: Arch = Arch::AARCH64;
+
+/// The value at `base + offset` in kernel memory, or zeros.
+#[inline(always)]
+pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value = core::mem::MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `value`, with zeros on a fault, and only integers are read.
+    unsafe {
+        let source = base.wrapping_add(offset.into()) as *const c_void;
+        helper::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, source);
+        value.assume_init()
+    }
+}
+
+/// Fills `into` from the current process's memory, without waiting for a page.
+#[inline(always)]
+pub fn read_user(into: &mut [u64], address: u64) -> bool {
+    // SAFETY: the helper writes no more than the slice's length.
+    unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), size_of_val(into) as u32, address as *const _) == 0 }
+}
+
+/// A `struct task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { helper::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn field<T: Copy>(self, offset: u32) -> T {
+        read(self.0, offset)
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(self.field(config!(offsets.task_group_leader)))
+    }
+}
+
+/// Where the current thread's user registers are saved: at the top of its kernel stack.
+#[inline(always)]
+pub fn user_registers_address() -> u64 {
+    // SAFETY: the second helper is given the typed task that it asks for.
+    unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64 }
+}
+
+#[inline(always)]
+pub fn read_user_registers(into: &mut Registers) {
+    let bytes = ARCH.register_words as u32 * 8;
+    // SAFETY: `Registers` has room for the words of either architecture.
+    unsafe { helper::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, user_registers_address() as *const _) };
+}
+
+/// Fills `frames` with the kernel's stack and returns their number.
+#[inline(always)]
+pub fn kernel_stack(context: *mut c_void, frames: &mut [u64]) -> u16 {
+    // SAFETY: the helper writes no more than the slice's length.
+    let bytes = unsafe { helper::bpf_get_stack(context, frames.as_mut_ptr().cast(), size_of_val(frames) as u32, 0) };
+    (bytes.max(0) / 8) as u16
+}
+
+/// The word at `index` of a program's context: a saved register or a tracepoint's argument.
+#[inline(always)]
+pub fn context_word(context: *mut c_void, index: usize) -> u64 {
+    // SAFETY: the verifier checks each access to the context against the program's type.
+    unsafe { context.cast::<u64>().add(index).read_volatile() }
+}
+
+/// `CLOCK_MONOTONIC`.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helper::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helper::bpf_get_prandom_u32() }
+}
+
+#[inline(always)]
+pub fn cgroup_id() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helper::bpf_get_current_cgroup_id() }
+}
+
+/// Calls `turn` up to `times` times, until it returns 1. The verifier checks it once and not for each turn.
+#[inline(always)]
+pub fn repeat<T>(times: u32, state: &mut T, turn: extern "C" fn(u64, &mut T) -> u64) {
+    // SAFETY: the kernel passes `state` to `turn` unchanged.
+    unsafe { helper::bpf_loop(times, turn as *mut c_void, core::ptr::from_mut(state).cast(), 0) };
+}

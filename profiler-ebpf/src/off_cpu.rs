@@ -1,0 +1,153 @@
+//! Time off the CPU, sampled when a wait ends.
+//!
+//! Only then is its length known, and the thread's stack is still the one that blocked. But at the switch the old
+//! thread's memory is mapped, so the switch decides and a second program, run by the new thread, takes the stack.
+
+use core::ffi::c_void;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::bpf_get_current_pid_tgid,
+    macros::{kprobe, raw_tracepoint},
+    programs::{ProbeContext, RawTracePointContext},
+};
+use profiler_common::{
+    config::{Counter, Lane, THINNER_BUDGET},
+    record::{KIND_RUNNABLE, KIND_SLEEPING, KIND_UNINTERRUPTIBLE},
+    shelf::Words,
+    thinner::WAIT_UNIT_NANOS,
+};
+
+use crate::{
+    kernel::{self, Task, context_word},
+    maps::{CONTROL, ENDED_WAIT, Shared, THINNERS, WAITS, config, count, local, wait_of},
+    sample::{self, Trigger},
+    scope,
+};
+
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_DEAD: u32 = 0x80;
+/// With `TASK_UNINTERRUPTIBLE`, a kernel thread that merely has nothing to do.
+const TASK_NOLOAD: u32 = 0x400;
+/// How long to rely on a thread's scope, which is too dear to work out at every switch.
+const SCOPE_NANOS: u64 = 100_000_000;
+
+/// A thread's latest wait.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Wait {
+    /// 0 while it runs or is out of scope.
+    since: u64,
+    run_delay: u64,
+    scope_checked: u64,
+    in_scope: u32,
+    kind: u32,
+}
+
+/// The wait of the thread that this CPU is switching to, if it is to be sampled.
+#[repr(C)]
+pub struct EndedWait {
+    weight: u64,
+    nanos: u64,
+    run_delay: u64,
+    tid: u32,
+    kind: u32,
+}
+
+#[raw_tracepoint]
+pub fn on_switch(context: RawTracePointContext) -> u32 {
+    let argument = |index| context_word(context.as_ptr(), index);
+    let now = kernel::now();
+    let state = if argument(0) as u8 != 0 { 0 } else { argument(3) as u32 };
+    begin_wait(Task(argument(1)), state, now);
+    end_wait(Task(argument(2)), now);
+    0
+}
+
+/// For `sched_exit_tp`, where the kernel has it.
+#[raw_tracepoint]
+pub fn on_resume(context: RawTracePointContext) -> u32 {
+    sample_ended_wait(context.as_ptr());
+    0
+}
+
+/// For `finish_task_switch`, elsewhere.
+#[kprobe]
+pub fn on_resume_probe(context: ProbeContext) -> u32 {
+    sample_ended_wait(context.as_ptr());
+    0
+}
+
+#[inline(always)]
+fn begin_wait(task: Task, state: u32, now: u64) {
+    let tid = bpf_get_current_pid_tgid() as u32;
+    if tid == 0 {
+        return;
+    }
+    if state & TASK_DEAD != 0 {
+        let _ = WAITS.remove(tid);
+        return;
+    }
+    let Some(wait) = wait_of(tid).or_else(|| WAITS.insert(tid, Wait::default(), 0).ok().and_then(|()| wait_of(tid)))
+    else {
+        return count(Lane::OffCpu, Counter::WaitTableFull);
+    };
+    if now.wrapping_sub(wait.scope_checked) > SCOPE_NANOS {
+        wait.scope_checked = now;
+        wait.in_scope = scope::pid_in_scope(task.leader());
+    }
+    if wait.in_scope == 0 {
+        return;
+    }
+    wait.since = now;
+    wait.kind = u32::from(match state {
+        0 => KIND_RUNNABLE,
+        _ if state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE => KIND_UNINTERRUPTIBLE,
+        _ => KIND_SLEEPING,
+    });
+    wait.run_delay = run_delay(task);
+}
+
+#[inline(always)]
+fn end_wait(task: Task, now: u64) {
+    let tid: u32 = task.field(config!(offsets.task_pid));
+    if tid == 0 {
+        return;
+    }
+    let Some(wait) = wait_of(tid).filter(|wait| wait.since != 0) else { return };
+    let nanos = now.saturating_sub(wait.since);
+    wait.since = 0;
+    let (Some(thinner), Some(ended)) = (local(&THINNERS, Lane::OffCpu as u32), local(&ENDED_WAIT, 0)) else { return };
+    match thinner.weigh(nanos, now, WAIT_UNIT_NANOS, Shared(&CONTROL).word(THINNER_BUDGET), kernel::random) {
+        0 => count(Lane::OffCpu, Counter::Thinned),
+        weight => *ended = EndedWait { weight, nanos, run_delay: wait.run_delay, tid, kind: wait.kind },
+    }
+}
+
+#[inline(always)]
+fn sample_ended_wait(context: *mut c_void) {
+    let Some(ended) = local(&ENDED_WAIT, 0).filter(|ended| ended.tid != 0) else { return };
+    if core::mem::take(&mut ended.tid) != bpf_get_current_pid_tgid() as u32 {
+        return;
+    }
+    let task = Task::current();
+    let pid = scope::pid_in_scope(task.leader());
+    if pid == 0 {
+        return count(Lane::OffCpu, Counter::OutOfScope);
+    }
+    let queued = run_delay(task).wrapping_sub(ended.run_delay).min(ended.nanos);
+    // Only waits of about a second or less are reweighted, so the product fits.
+    let queued_weight = if ended.weight == ended.nanos { queued } else { queued * ended.weight / ended.nanos.max(1) };
+    let (time, kind, weight) = (kernel::now(), ended.kind as u8, ended.weight);
+    let trigger = Trigger { time, pid, kind, weight, queued_weight, in_kernel: true };
+    count(Lane::OffCpu, sample::send(context, Lane::OffCpu, trigger));
+}
+
+/// How long in all the thread has waited for a CPU.
+#[inline(always)]
+fn run_delay(task: Task) -> u64 {
+    match config!(offsets.task_run_delay) {
+        0 => 0,
+        offset => task.field(offset),
+    }
+}

@@ -1,0 +1,117 @@
+//! Puts a sample of the current thread together and sends it.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_log_ebpf::debug;
+use profiler_common::{
+    config::{Counter, Lane},
+    process_table::{self, image_key},
+    record::{Header, MAX_KERNEL_FRAMES},
+    shelf::{self, Entry, Words},
+    unwind::End,
+};
+
+use crate::{
+    copy,
+    kernel::{self, ARCH, Task, read},
+    maps::{PROCESSES, SAMPLES, SCRATCH, Scratch, Shared, config, local},
+    walk,
+};
+
+/// `PF_IO_WORKER` and `PF_KTHREAD`: threads that may borrow a process's memory but never run its code.
+const NEVER_IN_USER_MODE: u32 = 0x10 | 0x20_0000;
+
+/// What the program that takes a sample knows of it.
+pub struct Trigger {
+    pub time: u64,
+    pub pid: u32,
+    pub kind: u8,
+    pub weight: u64,
+    pub queued_weight: u64,
+    pub in_kernel: bool,
+}
+
+#[inline(always)]
+pub fn send(context: *mut c_void, lane: Lane, trigger: Trigger) -> Counter {
+    let Some(scratch) = local(&SCRATCH, lane as u32) else { return Counter::RingFull };
+    let task = Task::current();
+    describe(&mut scratch.header, task, &trigger);
+
+    let processes = Shared(&PROCESSES);
+    let table = shelf::find(&processes, scratch.header.image_key);
+    if let Some(table) = table {
+        if processes.word(table.start + process_table::EXCLUDED) != 0 {
+            return Counter::OutOfScope;
+        }
+        scratch.header.table_time = processes.word(table.start + process_table::TIME);
+    }
+    scratch.walk.table = table.unwrap_or(Entry { start: 0, words: 0 });
+
+    if trigger.in_kernel {
+        scratch.header.kernel_frames = kernel::kernel_stack(context, &mut scratch.words[..MAX_KERNEL_FRAMES]);
+    }
+    if !trigger.in_kernel || has_user_stack(task) {
+        add_user_stack(scratch);
+    }
+    let fate = deliver(scratch, task);
+    if fate == Counter::RingFull {
+        debug!(context, "the ring buffer had no room for a sample of PID {}", trigger.pid);
+    }
+    fate
+}
+
+#[inline(always)]
+fn describe(header: &mut Header, task: Task, trigger: &Trigger) {
+    let leader = task.leader();
+    let start_time = leader.field(config!(offsets.task_start_time));
+    header.time = trigger.time;
+    header.weight = trigger.weight;
+    header.queued_weight = trigger.queued_weight;
+    header.pid = trigger.pid;
+    header.kind = trigger.kind;
+    header.image_key = image_key(trigger.pid, start_time, task.field(config!(offsets.task_exec_count)));
+    header.cgroup_id = kernel::cgroup_id();
+    header.comm = leader.field(config!(offsets.task_comm));
+    header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
+    header.end = End::Complete as u8;
+    (header.table_time, header.copy_pages, header.is_32_bit) = (0, 0, 0);
+    (header.kernel_frames, header.user_frames, header.runtime_words) = (0, 0, 0);
+}
+
+/// An exiting thread has given up its memory. One in the middle of exec has new memory and old registers, until
+/// nearly the last thing that the loader does: noting where the code ends.
+#[inline(always)]
+fn has_user_stack(task: Task) -> bool {
+    task.field::<u32>(config!(offsets.task_flags)) & NEVER_IN_USER_MODE == 0
+        && read::<u64>(task.field(config!(offsets.task_mm)), config!(offsets.mm_end_code)) != 0
+}
+
+#[inline(always)]
+fn add_user_stack(scratch: &mut Scratch) {
+    let registers = &mut scratch.copy.registers;
+    kernel::read_user_registers(registers);
+    // The kernel clears the registers of the workers that it runs on behalf of a process.
+    if registers[ARCH.pt_regs.pc] != 0 {
+        scratch.header.is_32_bit = ARCH.is_32_bit(registers).into();
+        walk::user_stack(scratch);
+    }
+}
+
+#[inline(never)]
+fn deliver(scratch: &mut Scratch, task: Task) -> Counter {
+    let unread = SAMPLES.query(BPF_RB_AVAIL_DATA.into());
+    let ring_bytes = config!(ring_bytes);
+    let mut is_urgent = unread > ring_bytes / 4;
+    if walk::daemon_may_do_better(scratch.header.end) {
+        // The last quarter of the ring is kept for samples without a copy, so that none is lost for another's.
+        if unread < ring_bytes / 4 * 3 && copy::send_with_stack(scratch, task) {
+            return Counter::Sent;
+        }
+        (scratch.header.end, scratch.header.copy_pages) = (End::NoRoomForCopy as u8, 0);
+        is_urgent = true;
+    }
+    // The daemon comes by on a timer, which is far cheaper than a wake-up for each sample.
+    let wakeup = if is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    if copy::send_alone(scratch, wakeup.into()) { Counter::Sent } else { Counter::RingFull }
+}

@@ -1,0 +1,83 @@
+//! Which processes are profiled, and under which PID the daemon knows them.
+
+use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
+use profiler_common::{
+    config::{SCOPE_CGROUP, SCOPE_PROCESSES},
+    shelf::Words,
+};
+
+use crate::{
+    kernel::{Task, context_word, read},
+    maps::{SCOPE, Shared, config, set_in_scope},
+};
+
+/// The kernel's `MAX_PID_NS_LEVEL`.
+const MAX_NAMESPACE_DEPTH: u32 = 32;
+const MAX_CGROUP_DEPTH: u32 = 32;
+
+/// The PID of the process that `leader` leads, if it is in scope, else 0.
+#[inline(never)]
+pub fn pid_in_scope(leader: Task) -> u32 {
+    let pid = visible_pid(leader);
+    let in_scope = match config!(scope) {
+        SCOPE_PROCESSES => is_listed(pid),
+        SCOPE_CGROUP => is_in_cgroup(Task::current()),
+        _ => true,
+    };
+    if in_scope { pid } else { 0 }
+}
+
+/// Passes scope from parent to child, and takes it from a stranger that gets a reused PID.
+#[raw_tracepoint]
+pub fn on_fork(context: RawTracePointContext) -> u32 {
+    let (parent, child) = (Task(context_word(context.as_ptr(), 0)), Task(context_word(context.as_ptr(), 1)));
+    if child.leader().0 == child.0 {
+        let pid = visible_pid(child);
+        if pid != 0 {
+            set_in_scope(pid, is_listed(visible_pid(parent.leader())));
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn is_listed(pid: u32) -> bool {
+    Shared(&SCOPE).word(pid / 64) >> (pid % 64) & 1 == 1
+}
+
+/// The PID in the daemon's namespace, or 0. `bpf_get_ns_current_pid_tgid` fails for processes in deeper ones.
+#[inline(never)]
+fn visible_pid(leader: Task) -> u32 {
+    let namespace = config!(pid_namespace);
+    if namespace == 0 {
+        return leader.field(config!(offsets.task_tgid));
+    }
+    let pid: u64 = leader.field(config!(offsets.task_thread_pid));
+    let deepest: u32 = read(pid, config!(offsets.pid_level));
+    let mut number = pid + u64::from(config!(offsets.pid_numbers));
+    for _ in 0..deepest.min(MAX_NAMESPACE_DEPTH) {
+        number += u64::from(config!(offsets.upid_bytes));
+        if read::<u32>(read(number, config!(offsets.upid_namespace)), config!(offsets.namespace_inode)) == namespace {
+            return read(number, config!(offsets.upid_nr));
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn is_in_cgroup(task: Task) -> bool {
+    let mut cgroup: u64 = read(task.field(config!(offsets.task_cgroups)), config!(cgroup_slot));
+    if config!(cgroup_is_v1) != 0 {
+        cgroup = read(cgroup, config!(offsets.css_cgroup));
+    }
+    for _ in 0..MAX_CGROUP_DEPTH {
+        if read::<u64>(read(cgroup, config!(offsets.cgroup_node)), config!(offsets.node_id)) == config!(cgroup_id) {
+            return true;
+        }
+        cgroup = read(cgroup, config!(offsets.css_parent));
+        if cgroup == 0 {
+            break;
+        }
+    }
+    false
+}
