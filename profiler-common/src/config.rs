@@ -66,7 +66,7 @@ pub struct Offsets {
 /// The only word that the daemon changes while the programs run: how many samples a thinner passes in a window.
 pub const THINNER_BUDGET: u32 = 0;
 
-/// What the programs count on each CPU. Every `Seen` ends as exactly one of the others.
+/// What the programs count on each CPU. Every `Seen` ends as exactly one of the fates that follow it.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
@@ -79,6 +79,8 @@ pub enum Counter {
     RingFull,
     /// A thread could not be added to the table of waits.
     WaitTableFull,
+    /// No fate: the time spent on making samples.
+    Nanos,
 }
 
 /// The counters of one program on one CPU: a cache line.

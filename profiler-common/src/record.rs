@@ -40,7 +40,7 @@ pub struct Header {
     /// An [`End`](crate::unwind::End).
     pub end: u8,
     pub copy_pages: u8,
-    pub is_32_bit: u8,
+    pub spare: u8,
     /// The words are kernel frames, then user frames, each leaf first, then the runtime's.
     /// A user frame is an address inside its instruction: a return address comes minus one.
     pub kernel_frames: u16,

@@ -15,7 +15,15 @@ mod history;
 
 mod collector;
 
+mod unwind;
+
+mod sampler;
+mod symbols;
+
+mod process;
+
 mod debuginfod;
+mod helper;
 
 mod binary;
 
@@ -27,6 +35,8 @@ mod live;
 
 mod profile;
 
+mod cache;
+mod clock;
 mod heap;
 mod quantity;
 

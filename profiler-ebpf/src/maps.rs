@@ -105,6 +105,13 @@ pub fn count(lane: Lane, fate: Counter) {
     }
 }
 
+#[inline(always)]
+pub fn spend(lane: Lane, nanos: u64) {
+    if let Some(counters) = local(&COUNTERS, lane as u32) {
+        counters[Counter::Nanos as usize] += nanos;
+    }
+}
+
 /// An array that the daemon writes through a mapping.
 pub struct Shared(pub &'static Array<u64>);
 

@@ -15,7 +15,7 @@ use profiler_common::{
 use crate::{
     copy,
     kernel::{self, ARCH, Task, read},
-    maps::{PROCESSES, SAMPLES, SCRATCH, Scratch, Shared, config, local},
+    maps::{PROCESSES, SAMPLES, SCRATCH, Scratch, Shared, config, local, spend},
     walk,
 };
 
@@ -55,6 +55,7 @@ pub fn send(context: *mut c_void, lane: Lane, trigger: Trigger) -> Counter {
         add_user_stack(scratch);
     }
     let fate = deliver(scratch, task);
+    spend(lane, kernel::now().wrapping_sub(trigger.time));
     if fate == Counter::RingFull {
         debug!(context, "the ring buffer had no room for a sample of PID {}", trigger.pid);
     }
@@ -75,7 +76,7 @@ fn describe(header: &mut Header, task: Task, trigger: &Trigger) {
     header.comm = leader.field(config!(offsets.task_comm));
     header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
     header.end = End::Complete as u8;
-    (header.table_time, header.copy_pages, header.is_32_bit) = (0, 0, 0);
+    (header.table_time, header.copy_pages) = (0, 0);
     (header.kernel_frames, header.user_frames, header.runtime_words) = (0, 0, 0);
 }
 
@@ -92,9 +93,14 @@ fn add_user_stack(scratch: &mut Scratch) {
     let registers = &mut scratch.copy.registers;
     kernel::read_user_registers(registers);
     // The kernel clears the registers of the workers that it runs on behalf of a process.
-    if registers[ARCH.pt_regs.pc] != 0 {
-        scratch.header.is_32_bit = ARCH.is_32_bit(registers).into();
+    let pc = registers[ARCH.pt_regs.pc];
+    if pc == 0 {
+        return;
+    }
+    if !ARCH.is_32_bit(registers) {
         walk::user_stack(scratch);
+    } else if let Some(leaf) = scratch.words.get_mut(usize::from(scratch.header.kernel_frames)) {
+        (*leaf, scratch.header.user_frames, scratch.header.end) = (pc, 1, End::Is32Bit as u8);
     }
 }
 

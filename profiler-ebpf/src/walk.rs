@@ -75,7 +75,8 @@ pub fn daemon_may_do_better(end: u8) -> bool {
     const FINAL: u32 = 1 << End::Complete as u32
         | 1 << End::TooDeep as u32
         | 1 << End::NoUnwindInfo as u32
-        | 1 << End::NoFramePointer as u32;
+        | 1 << End::NoFramePointer as u32
+        | 1 << End::Is32Bit as u32;
     FINAL >> (end % 32) & 1 == 0
 }
 
@@ -92,7 +93,8 @@ extern "C" fn turn(_index: u64, state: &mut Turn) -> u64 {
 #[inline(always)]
 fn add_frame(scratch: &mut Scratch, cache: &mut RuleCache) -> Result<(), End> {
     let Scratch { walk, copy, header, words } = scratch;
-    let frame = words.get_mut(usize::from(header.kernel_frames) + usize::from(header.user_frames)).ok_or(End::TooDeep)?;
+    let frame =
+        words.get_mut(usize::from(header.kernel_frames) + usize::from(header.user_frames)).ok_or(End::TooDeep)?;
     *frame = copy.cursor.address;
     header.user_frames += 1;
 

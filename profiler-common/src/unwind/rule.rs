@@ -48,7 +48,8 @@ impl Rule {
     /// A `FromSp` or `FromFp` rule, if its numbers fit. They are in bytes, as call frame information has them:
     /// `cfa_offset` from the register, and the places of saved values from the CFA.
     pub fn with_offsets(kind: Kind, cfa_offset: i64, return_at: Option<i64>, fp_at: Option<i64>) -> Option<Self> {
-        let words = |bytes: i64| u64::try_from(bytes / 8).ok().filter(|words| bytes % 8 == 0 && *words <= DISTANCE_MASK);
+        let words =
+            |bytes: i64| u64::try_from(bytes / 8).ok().filter(|words| bytes % 8 == 0 && *words <= DISTANCE_MASK);
         let below = |at: i64| words(at.checked_neg()?).filter(|words| *words > 0);
         let return_words = return_at.map_or(Some(0), below)?;
         let fp_words = match fp_at {

@@ -35,10 +35,12 @@ pub enum End {
     CopyTooShort,
     /// The kernel used the rules of code that had just been replaced.
     StaleRules,
+    /// We have no rules for the code of 32-bit processes.
+    Is32Bit,
 }
 
 impl End {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Complete,
         Self::NoUnwindInfo,
         Self::NoFramePointer,
@@ -51,6 +53,7 @@ impl End {
         Self::NoRoomForCopy,
         Self::CopyTooShort,
         Self::StaleRules,
+        Self::Is32Bit,
     ];
 }
 
@@ -116,7 +119,13 @@ impl Cursor {
 
 /// The caller of the frame at `cursor`, whose code has `rule`. `address_mask` strips pointer authentication codes.
 #[inline(always)]
-pub fn step(arch: &Arch, cursor: &Cursor, rule: Rule, address_mask: u64, stack: &mut impl Memory) -> Result<Cursor, End> {
+pub fn step(
+    arch: &Arch,
+    cursor: &Cursor,
+    rule: Rule,
+    address_mask: u64,
+    stack: &mut impl Memory,
+) -> Result<Cursor, End> {
     let has_link_register = arch.pt_regs.lr.is_some();
     let kind = rule.kind();
     // Where the caller's registers are saved, 0 standing for "still in the register".
@@ -133,7 +142,8 @@ pub fn step(arch: &Arch, cursor: &Cursor, rule: Rule, address_mask: u64, stack: 
     let by_rule = matches!(kind, Kind::FromSp | Kind::FromFp);
     let unreadable = if by_rule { End::UnreadableStack } else { End::NoFramePointer };
     let fp = if fp_at == 0 { cursor.fp } else { stack.word(fp_at).ok_or(unreadable)? };
-    let return_address = if return_at == 0 { cursor.lr } else { stack.word(return_at).ok_or(unreadable)? } & address_mask;
+    let return_address =
+        if return_at == 0 { cursor.lr } else { stack.word(return_at).ok_or(unreadable)? } & address_mask;
     if return_address == 0 {
         // Thread and coroutine libraries end a stack so. A frame pointer that leads to a zero may be any number.
         return Err(if kind == Kind::FramePointer { End::NoFramePointer } else { End::Complete });

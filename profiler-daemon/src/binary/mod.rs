@@ -4,6 +4,7 @@
 //! [`Files`], so the same code serves a parser that may not open paths.
 
 mod bytes;
+pub mod cfi;
 mod debug_file;
 mod demangle;
 mod dwarf;

@@ -1,8 +1,124 @@
-//! `profilerd doctor`.
+//! `profilerd doctor`: checks each thing that profiling needs, and says how to mend what is missing.
+
+use std::{process::ExitCode, sync::mpsc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::registry::Registry;
+use rustix::thread::CapabilitySet;
+
+use super::logging;
+use crate::{
+    binary::kallsyms::KernelSymbols,
+    collector::{Collector, Options, Scope},
+    profile::FrameKind,
+    sampler::host,
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Load the programs even on a kernel that is known to lock up when a sample reads user memory
+    #[arg(long, env = "PROFILERD_ALLOW_UNSAFE_KERNEL", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_unsafe_kernel: bool,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this command is not built yet")
+/// Prints the outcome of a check, and returns whether it passed. `verdict` is the word for a failure.
+fn report(name: &str, verdict: &str, outcome: Result<String>) -> bool {
+    let (word, text) = match &outcome {
+        Ok(finding) => ("ok", finding.clone()),
+        Err(error) => (verdict, format!("{error:#}")),
+    };
+    println!("{word:<4}  {name:<14}  {text}");
+    outcome.is_ok()
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    logging::init(tracing::Level::ERROR);
+    let need = |name, outcome| report(name, "FAIL", outcome);
+    let want = |name, outcome| report(name, "warn", outcome);
+    let kernel = host::check_kernel_is_safe()
+        .map(|()| format!("Linux {} on {}", host::kernel_release(), std::env::consts::ARCH));
+    let basics = [
+        if args.allow_unsafe_kernel { want("kernel", kernel) | true } else { need("kernel", kernel) },
+        need("BTF", host::read_btf().map(|_| "present".into())),
+        need("capabilities", host::check_privileges().map(|()| "may load eBPF programs and open perf events".into())),
+        need("lockdown", host::check_lockdown().map(|()| "does not forbid eBPF".into())),
+    ];
+    want("sysctls", sysctls());
+    want("other users", other_users());
+    want("kernel names", kernel_names());
+
+    let options = Options {
+        scope: Scope::Processes(vec![std::process::id()]),
+        allow_unsafe_kernel: args.allow_unsafe_kernel,
+        debuginfod: None,
+        ..Options::default()
+    };
+    let works = basics.iter().all(|passed| *passed)
+        && need("eBPF helpers", host::check_helpers().map(|()| "all present".into()))
+        && need("sampling", sample_ourselves(options.clone()));
+    if works {
+        let off_cpu = Collector::start(Options { off_cpu: true, ..options }, &mut Registry::default(), Box::new(drop));
+        want("off-CPU", off_cpu.map(|_| "the programs load".into()));
+    }
+    println!(
+        "{}",
+        if works {
+            "This machine can be profiled."
+        } else {
+            "This machine cannot be profiled until each FAIL is mended."
+        }
+    );
+    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn sysctls() -> Result<String> {
+    let read =
+        |name| host::sysctl(name).with_context(|| format!("cannot read kernel.{name}; are perf events built in?"));
+    let (paranoid, rate, depth) =
+        (read("perf_event_paranoid")?, read("perf_event_max_sample_rate")?, read("perf_event_max_stack")?);
+    let wanted_hz = Options::default().frequency_hz;
+    ensure!(rate >= wanted_hz.into(), "kernel.perf_event_max_sample_rate is {rate}: raise it to {wanted_hz} or more");
+    ensure!(depth >= 64, "kernel.perf_event_max_stack cuts kernel stacks at {depth} frames: raise it to 127");
+    Ok(format!("perf_event_paranoid {paranoid}, perf_event_max_sample_rate {rate}, perf_event_max_stack {depth}"))
+}
+
+fn other_users() -> Result<String> {
+    let may_follow =
+        [CapabilitySet::CHECKPOINT_RESTORE, CapabilitySet::SYS_ADMIN].into_iter().any(host::has_capabilities);
+    let may_read =
+        [CapabilitySet::DAC_READ_SEARCH, CapabilitySet::DAC_OVERRIDE].into_iter().any(host::has_capabilities);
+    ensure!(
+        may_follow && may_read && host::has_capabilities(CapabilitySet::SYS_PTRACE),
+        "their processes will lack names: run as root, or grant CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH and CAP_CHECKPOINT_RESTORE"
+    );
+    Ok("their files can be opened".into())
+}
+
+fn kernel_names() -> Result<String> {
+    let symbols = KernelSymbols::read().context("cannot read /proc/kallsyms")?;
+    ensure!(
+        !symbols.is_hidden(),
+        "/proc/kallsyms hides its addresses: grant CAP_SYSLOG, and set kernel.kptr_restrict below 2"
+    );
+    Ok("/proc/kallsyms is readable".into())
+}
+
+/// Runs the whole pipeline on this process.
+fn sample_ourselves(options: Options) -> Result<String> {
+    let (sender, rounds) = mpsc::channel();
+    let collector =
+        Collector::start(options, &mut Registry::default(), Box::new(move |round| drop(sender.send(round))))?;
+    let (metrics, started) = (collector.metrics(), std::time::Instant::now());
+    while metrics.samples_delivered() < 10 && started.elapsed() < Duration::from_secs(10) {
+        std::hint::spin_loop();
+    }
+    collector.stop();
+    let profile = rounds.recv().context("the collector ended without a profile")?.cpu;
+    ensure!(
+        !profile.samples.is_empty(),
+        "the programs loaded, but no sample came: does the CPU clock event work here?"
+    );
+    let is_named = profile.frames.iter().any(|frame| frame.kind == FrameKind::Native && !frame.lines.is_empty());
+    ensure!(is_named, "samples came, but none was named: may this process run /proc/self/exe and read /proc?");
+    Ok(format!("the programs loaded, and {} samples of this process were named", metrics.samples_delivered()))
 }

@@ -1,5 +1,6 @@
 //! The command line: one file a command.
 
+mod child;
 mod doctor;
 mod logging;
 mod manual;
@@ -37,6 +38,9 @@ enum Command {
     /// Write the man page and shell completions
     #[command(hide = true)]
     Manual(manual::Args),
+    /// Open or parse files for a running profilerd
+    #[command(hide = true)]
+    Helper,
 }
 
 /// A mistake in how the command was called, which exits with 2 where other failures exit with 1.
@@ -53,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Symbolize(args) => symbolize::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(args) => manual::run(args),
+        Command::Helper => crate::helper::main(),
     };
     outcome.unwrap_or_else(|error| {
         // As in `profilerd report … | head`: the reader has what it wanted.

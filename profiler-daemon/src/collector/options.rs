@@ -1,69 +1,97 @@
 //! What the collector is told to do.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use crate::profile::Labels;
+use crate::{
+    binary::{Demangle, NameOptions},
+    debuginfod,
+    profile::{Labels, Selector},
+    sampler::{self, Event, Scope},
+    symbols::CacheOptions,
+};
 
-/// Everything but `scope`, `event` and `off_cpu` may change while the collector runs.
+/// All but `scope`, `event`, `off_cpu`, `ring_bytes` and `memory_budget_bytes` may change while the collector runs.
 #[derive(Clone)]
 pub struct Options {
     pub scope: Scope,
     pub event: Event,
     pub frequency_hz: u32,
     pub off_cpu: bool,
+    /// Leaves `event` unsampled, for when only waits are wanted.
+    pub off_cpu_only: bool,
     /// The length of a round. Without one, the only round ends when the collector stops.
     pub interval: Option<Duration>,
     /// While set, nothing is sampled.
     pub paused: bool,
     pub caches: CacheOptions,
-    /// Added to every sample.
+    /// Added to every sample that lacks them.
     pub static_labels: Labels,
+    /// A process is profiled if it matches one of `include`, or that is empty, and none of `exclude`.
+    pub include: Vec<Selector>,
+    pub exclude: Vec<Selector>,
+    /// Whether to name native frames.
+    pub symbolize: bool,
+    pub demangle: Demangle,
+    pub inline_frames: bool,
+    /// `DEBUGINFOD_URLS` is heeded if these name no server. `None` never asks one.
+    pub debuginfod: Option<debuginfod::Options>,
+    pub memory_budget_bytes: u64,
+    /// The share of the machine above which the rate is lowered.
+    pub cpu_ceiling: Option<f64>,
+    pub ring_bytes: Option<u32>,
+    pub allow_unsafe_kernel: bool,
 }
 
-/// Which processes are profiled.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Scope {
-    /// Every process in our PID namespace.
-    #[default]
-    All,
-    /// These processes and their descendants.
-    Processes(Vec<u32>),
-    /// The processes in this cgroup's subtree.
-    Cgroup(PathBuf),
-}
-
-/// What triggers a sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Event {
-    #[default]
-    CpuClock,
-    PageFaults,
-    ContextSwitches,
-    Cycles,
-    Instructions,
-    CacheMisses,
-    BranchMisses,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CacheOptions {
-    pub pid: Retention,
-    pub build_id: Retention,
-    pub same_file: Retention,
-}
-
-/// What a round cache keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retention {
-    /// This many of the most recently used entries stay whatever their age.
-    pub size: usize,
-    /// Any entry used within this many rounds stays too.
-    pub keep_rounds: u32,
-}
-
-impl Default for Retention {
+impl Default for Options {
     fn default() -> Self {
-        Self { size: 256, keep_rounds: 3 }
+        Self {
+            scope: Scope::All,
+            event: Event::CpuClock,
+            frequency_hz: 97,
+            off_cpu: false,
+            off_cpu_only: false,
+            interval: None,
+            paused: false,
+            caches: CacheOptions::default(),
+            static_labels: Labels::new(),
+            include: Vec::new(),
+            exclude: Vec::new(),
+            symbolize: true,
+            demangle: Demangle::default(),
+            inline_frames: true,
+            debuginfod: Some(debuginfod::Options::default()),
+            memory_budget_bytes: 256 << 20,
+            cpu_ceiling: None,
+            ring_bytes: None,
+            allow_unsafe_kernel: false,
+        }
+    }
+}
+
+impl Options {
+    pub(super) fn sampler_settings(&self) -> sampler::Settings {
+        sampler::Settings {
+            scope: self.scope.clone(),
+            event: (!self.off_cpu_only).then_some(self.event),
+            off_cpu: self.off_cpu,
+            frequency_hz: self.frequency_hz,
+            ring_bytes: self.ring_bytes,
+            memory_budget_bytes: self.memory_budget_bytes,
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+        }
+    }
+
+    pub(super) fn name_options(&self, inflate_limit_bytes: u64) -> Option<NameOptions> {
+        let (demangle, dwarf) = (self.demangle, self.inline_frames);
+        self.symbolize.then(|| NameOptions { demangle, dwarf, inflate_limit_bytes, ..NameOptions::default() })
+    }
+
+    pub(super) fn debuginfod_client(&self) -> Option<debuginfod::Client> {
+        self.debuginfod.clone().filter(|_| self.symbolize)?.or_environment().map(debuginfod::Client::start)
+    }
+
+    pub(super) fn excludes(&self, labels: &Labels) -> bool {
+        let any_matches = |selectors: &[Selector]| selectors.iter().any(|selector| selector.matches(labels));
+        any_matches(&self.exclude) || !self.include.is_empty() && !any_matches(&self.include)
     }
 }

@@ -193,6 +193,7 @@ impl Settings {
                 same_file: self.cache.same_file.into(),
             },
             static_labels: self.labels.iter().map(|(name, value)| (name.text(), value.as_str().into())).collect(),
+            ..collector::Options::default()
         }
     }
 

@@ -82,6 +82,12 @@ impl KernelSymbols {
         self.text_start
     }
 
+    /// How far its own text reaches from there.
+    pub fn text_bytes(&self) -> u64 {
+        let text = self.blocks.get(self.blocks.partition_point(|block| block.end <= self.text_start));
+        text.map_or(0, |block| block.end - self.text_start)
+    }
+
     /// Whether the kernel gave zero for every address, as `kptr_restrict` or a lack of CAP_SYSLOG makes it do.
     pub fn is_hidden(&self) -> bool {
         self.blocks.is_empty()

@@ -1,0 +1,37 @@
+//! Rules for Go, from the frame sizes in its pclntab. Frame pointers alone would skip the caller of every small leaf.
+
+use profiler_common::unwind::{Kind, Rule};
+
+use super::{Machine, page::Canvas};
+use crate::binary::go::{Function, Table};
+
+/// They leave the goroutine for good and never return, so what runs above them has no caller.
+const SCHEDULER_ENTRIES: [&str; 3] = ["runtime.mcall", "runtime.morestack", "runtime.clone"];
+
+pub fn paint(canvas: &mut Canvas, table: &Table, machine: Machine) {
+    for function in table.frames(canvas.range.clone()) {
+        let code = function.start..function.end;
+        if function.top_frame && function.name != "runtime.sigtramp" || SCHEDULER_ENTRIES.contains(&&*function.name) {
+            canvas.paint(code, Kind::Root);
+        } else if function.writes_sp {
+            canvas.paint(code, Kind::StackSwitch);
+            canvas.paint(function.start..function.start.saturating_add(1), machine.frameless(0));
+        } else {
+            paint_by_frame_size(canvas, &function, machine);
+        }
+    }
+}
+
+fn paint_by_frame_size(canvas: &mut Canvas, function: &Function, machine: Machine) {
+    let ends = function.sp_deltas.iter().skip(1).map(|(address, _)| *address).chain([function.end]);
+    for ((start, bytes), end) in function.sp_deltas.iter().zip(ends) {
+        let bytes = i64::from(*bytes);
+        let rule = match machine {
+            _ if bytes == 0 => Some(machine.frameless(0)),
+            Machine::X86_64 => Rule::with_offsets(Kind::FromSp, bytes + 8, Some(-8), Some(-16)),
+            // The link register is at the bottom of the frame, and the frame pointer just below it.
+            Machine::Aarch64 => Rule::with_offsets(Kind::FromSp, bytes, Some(-bytes), Some(-bytes - 8)),
+        };
+        canvas.paint(*start..end, rule.unwrap_or(Rule::of_kind(Kind::StackSwitch)));
+    }
+}

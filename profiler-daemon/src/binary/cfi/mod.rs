@@ -1,0 +1,132 @@
+//! Compiles what a file says about its stack frames into unwind rules, on demand.
+
+mod golang;
+mod guess;
+mod page;
+mod stubs;
+mod table;
+
+use std::{cell::OnceCell, ops::Range};
+
+use object::elf;
+use profiler_common::unwind::{Kind, PAGE_BYTES, Rule};
+
+pub use self::page::{Cfa, LOST, Page, Program, Recovery, SAVED_REGISTERS, Saves, UNCHANGED};
+use self::{guess::Guesser, page::Canvas, table::Table};
+use super::{Bytes, Image, Symbols, go};
+
+/// Finds the separate debug file, which takes too long to do for every binary.
+pub type FindDebugFile<'a> = &'a mut dyn FnMut() -> Option<Image>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Machine {
+    X86_64,
+    Aarch64,
+}
+
+impl Machine {
+    /// By their DWARF numbers.
+    fn sp_fp_and_return_registers(self) -> (u16, u16, u16) {
+        match self {
+            Self::X86_64 => (7, 6, 16),
+            Self::Aarch64 => (31, 29, 30),
+        }
+    }
+
+    /// The rule for code that has done nothing to the stack since it was called but push `pushed_bytes`.
+    fn frameless(self, pushed_bytes: i64) -> Rule {
+        let rule = match self {
+            Self::X86_64 => Rule::with_offsets(Kind::FromSp, pushed_bytes + 8, Some(-8), None),
+            Self::Aarch64 => Rule::with_offsets(Kind::FromSp, pushed_bytes, None, None),
+        };
+        rule.unwrap_or(Rule::of_kind(Kind::Unknown))
+    }
+}
+
+/// A file's call frame information. Each part is read when it is first needed.
+pub struct Cfi {
+    image: Image,
+    /// `None` for code that we cannot unwind, such as 32-bit code.
+    machine: Option<Machine>,
+    eh_frame: Option<Table>,
+    debug_frame: OnceCell<Option<Table>>,
+    go: OnceCell<Option<go::Table>>,
+    symbols: OnceCell<Symbols>,
+}
+
+impl Cfi {
+    pub fn of(image: Image) -> Self {
+        let machine = match (image.headers.machine, image.headers.word_bytes) {
+            (elf::EM_X86_64, 8) => Some(Machine::X86_64),
+            (elf::EM_AARCH64, 8) => Some(Machine::Aarch64),
+            _ => None,
+        };
+        let eh_frame = machine.and_then(|machine| Table::eh_frame(&image, machine));
+        Self { image, machine, eh_frame, debug_frame: OnceCell::new(), go: OnceCell::new(), symbols: OnceCell::new() }
+    }
+
+    /// Where the function around `address` starts, if `.eh_frame` says.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        self.eh_frame.as_ref()?.function_before(address).filter(|code| code.contains(&address)).map(|code| code.start)
+    }
+
+    /// The rules of `count` pages from the one that holds the ELF address `first`.
+    pub fn pages(&self, first: u64, count: u64, find_debug_file: FindDebugFile) -> Vec<Page> {
+        // Far above any real address, and far enough below the end that no sum overflows.
+        let start = first.min(1 << 62) & !(PAGE_BYTES - 1);
+        let mut canvas = Canvas::new(start..start + count.min(1024) * PAGE_BYTES);
+        if let Some(machine) = self.machine {
+            self.paint(&mut canvas, machine, find_debug_file);
+        }
+        canvas.into_pages()
+    }
+
+    fn paint(&self, canvas: &mut Canvas, machine: Machine, find_debug_file: FindDebugFile) {
+        stubs::paint_plt(canvas, &self.image, machine);
+        self.eh_frame.iter().for_each(|table| table.paint(canvas));
+        let code_gaps = |canvas: &Canvas| -> Vec<Range<u64>> {
+            let pieces = canvas.gaps().into_iter().flat_map(|gap| code_in(&self.image, gap));
+            pieces.map(|(start, code)| start..start + code.len() as u64).collect()
+        };
+        let guesser = Guesser { image: &self.image, machine, symbols: &self.symbols };
+        if code_gaps(canvas).iter().any(|gap| !guesser.is_padding(gap)) {
+            match self.go.get_or_init(|| go::Table::of(&self.image)) {
+                Some(table) => golang::paint(canvas, table, machine),
+                None => {
+                    let own = || Table::debug_frame(&self.image, machine);
+                    let table = self
+                        .debug_frame
+                        .get_or_init(|| own().or_else(|| Table::debug_frame(&find_debug_file()?, machine)));
+                    table.iter().for_each(|table| table.paint(canvas));
+                }
+            }
+        }
+        for gap in code_gaps(canvas) {
+            let described_before = self.eh_frame.as_ref().and_then(|table| table.function_before(gap.start));
+            let from =
+                if gap.start > canvas.range.start { gap.start } else { described_before.map_or(0, |code| code.end) };
+            guesser.paint(canvas, gap.clone(), from.min(gap.start));
+        }
+        stubs::paint_trampolines(canvas, &self.image, machine);
+    }
+}
+
+/// The parts of `range` that are code, each with its address.
+fn code_in(image: &Image, range: Range<u64>) -> Vec<(u64, Bytes)> {
+    let segments = image.headers.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD && segment.executable);
+    let parts = segments.filter_map(|segment| {
+        let start = range.start.max(segment.address);
+        let length = range
+            .end
+            .min(segment.address.checked_add(segment.file_size)?)
+            .checked_sub(start)
+            .filter(|length| *length > 0)?;
+        Some((start, image.segment_content(segment)?.slice(start - segment.address, length)?))
+    });
+    parts.take(4).collect()
+}
+
+/// `e_entry` of a 64-bit file.
+fn entry_point(image: &Image) -> u64 {
+    image.bytes().get(24..).and_then(<[u8]>::first_chunk).map_or(0, |bytes| u64::from_le_bytes(*bytes))
+}

@@ -1,0 +1,138 @@
+//! Compiled unwind rules, a page of code at a time.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use profiler_common::unwind::{Kind, PAGE_BYTES, Rule, rule_in_page};
+use serde::{Deserialize, Serialize};
+
+/// The DWARF numbers of x86-64's callee-saved registers, less the frame pointer. A [`Program`] further up the stack may
+/// need them, as that of the dynamic linker's lazy resolver needs `rbx`.
+pub const SAVED_REGISTERS: [u16; 5] = [3, 12, 13, 14, 15];
+
+/// For each of [`SAVED_REGISTERS`], how many words below the CFA it is saved, [`UNCHANGED`] or [`LOST`].
+pub type Saves = [u8; SAVED_REGISTERS.len()];
+pub const UNCHANGED: u8 = 0;
+pub const LOST: u8 = u8::MAX;
+
+/// A rule of kind `Complex`, in full. Registers have their DWARF numbers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub cfa: Cfa,
+    pub return_register: u16,
+    /// Those that are not listed keep their value.
+    pub registers: Vec<(u16, Recovery)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cfa {
+    Register { register: u16, offset: i64 },
+    Expression(Vec<u8>),
+}
+
+/// How to get the caller's value of a register. Offsets are from the CFA.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recovery {
+    Lost,
+    At(i64),
+    Is(i64),
+    InRegister(u16),
+    AtExpression(Vec<u8>),
+    IsExpression(Vec<u8>),
+}
+
+/// The rules of one page.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Page {
+    /// What the kernel gets. The first is for offset 0.
+    pub rows: Vec<u64>,
+    /// One for each row.
+    saves: Vec<Saves>,
+    /// With the index of their row.
+    programs: Vec<(u32, Program)>,
+}
+
+impl Page {
+    pub fn at(&self, address: u64) -> (Rule, Saves, Option<&Program>) {
+        let row = |index: u32| self.rows.get(index as usize).copied().unwrap_or(0);
+        let (index, rule) = rule_in_page(self.rows.len() as u32, address, row);
+        let program = self.programs.binary_search_by_key(&index, |(row, _)| *row).ok().map(|at| &self.programs[at].1);
+        (rule, self.saves.get(index as usize).copied().unwrap_or([LOST; 5]), program)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        const PROGRAM_BYTES: usize = 400;
+        size_of::<Self>() + self.rows.len() * (8 + size_of::<Saves>()) + self.programs.len() * PROGRAM_BYTES
+    }
+}
+
+/// All that is known of how to leave one stretch of code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Frame {
+    pub rule: Rule,
+    pub saves: Saves,
+    pub program: Option<Program>,
+}
+
+impl From<Rule> for Frame {
+    fn from(rule: Rule) -> Self {
+        Self { rule, saves: [LOST; 5], program: None }
+    }
+}
+
+impl From<Kind> for Frame {
+    fn from(kind: Kind) -> Self {
+        Rule::of_kind(kind).into()
+    }
+}
+
+/// A range of code on which each source of rules paints in turn, the most trusted last.
+pub(super) struct Canvas {
+    pub range: Range<u64>,
+    /// Each holds up to the next.
+    frames: BTreeMap<u64, Option<Frame>>,
+}
+
+impl Canvas {
+    pub fn new(range: Range<u64>) -> Self {
+        Self { frames: BTreeMap::from([(range.start, None)]), range }
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Frame> {
+        self.frames.range(..=address).next_back()?.1.as_ref()
+    }
+
+    pub fn paint(&mut self, range: Range<u64>, frame: impl Into<Frame>) {
+        let (start, end) = (range.start.max(self.range.start), range.end.min(self.range.end));
+        if start < end {
+            let after = self.at(end).cloned();
+            self.frames.extract_if(start..end, |_, _| true).for_each(drop);
+            self.frames.insert(start, Some(frame.into()));
+            self.frames.insert(end, after);
+        }
+    }
+
+    /// What nothing has painted yet.
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        let ends = self.frames.keys().copied().skip(1).chain([self.range.end]);
+        let gaps = self.frames.iter().zip(ends).filter(|((_, frame), _)| frame.is_none());
+        gaps.map(|((start, _), end)| *start..end).filter(|gap| !gap.is_empty()).collect()
+    }
+
+    pub fn into_pages(self) -> Vec<Page> {
+        self.range.clone().step_by(PAGE_BYTES as usize).map(|start| self.page(start)).collect()
+    }
+
+    fn page(&self, start: u64) -> Page {
+        let (mut page, mut previous, unknown) = (Page::default(), None, Frame::from(Kind::Unknown));
+        let later = self.frames.range(start + 1..start + PAGE_BYTES).map(|(address, frame)| (*address, frame.as_ref()));
+        for (address, frame) in [(start, self.at(start))].into_iter().chain(later) {
+            let frame = frame.unwrap_or(&unknown);
+            if previous.replace(frame) != Some(frame) {
+                page.programs.extend(frame.program.clone().map(|program| (page.rows.len() as u32, program)));
+                page.rows.push(frame.rule.to_row(address));
+                page.saves.push(frame.saves);
+            }
+        }
+        page
+    }
+}

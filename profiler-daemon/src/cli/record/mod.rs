@@ -1,0 +1,191 @@
+//! `profilerd record`: one profile, from the same pipeline as the daemon's.
+
+mod summary;
+
+use std::{
+    ffi::OsString,
+    path::PathBuf,
+    process::ExitCode,
+    sync::mpsc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use prometheus_client::registry::Registry;
+use rustix::process::{Pid, Signal, test_kill_process};
+use tokio::signal::unix::{self, SignalKind};
+
+use super::{UsageError, child::Child, logging, output::OutputArgs, settings::SamplingArgs};
+use crate::{
+    collector::{Collector, Metrics, Options, Scope},
+    profile::Format,
+};
+
+/// How long an interrupted command gets to end before it is told to.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop after this long, such as 10s or 2m [default: when COMMAND or the --pid processes end, or at Ctrl-C]
+    #[arg(short, long, env = "PROFILERD_DURATION", value_parser = duration)]
+    duration: Option<Duration>,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+
+    /// Keep raw addresses, for `profilerd report` to name later or elsewhere
+    #[arg(long)]
+    no_symbolize: bool,
+
+    /// Write the recording's metrics to FILE, as OpenMetrics
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+
+    /// Run this and profile it, with its descendants
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("give a length of time, such as 10s or 2m".into())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    logging::init(tracing::Level::WARN);
+    if !args.command.is_empty() && args.sampling.has_scope() {
+        return Err(UsageError("COMMAND is a scope of its own; leave out --pid and --cgroup".into()).into());
+    }
+    let mut options = args.sampling.load()?.collector_options();
+    crate::sampler::host::check_privileges()?;
+    let output = args.output.open(Format::Folded)?;
+    options.symbolize = !args.no_symbolize || output.wants_symbols();
+    options.off_cpu_only = options.off_cpu;
+    let mut child = (!args.command.is_empty()).then(|| Child::spawn_held(&args.command)).transpose()?;
+    if let Some(child) = &child {
+        options.scope = Scope::Processes(vec![child.pid()]);
+    }
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut signals = runtime.block_on(async { Signals::listen() }).context("cannot listen for signals")?;
+    let (mut registry, (sender, rounds)) = (Registry::default(), mpsc::channel());
+    let collector = Collector::start(options.clone(), &mut registry, Box::new(move |round| drop(sender.send(round))))?;
+    let metrics = collector.metrics();
+    match &mut child {
+        Some(child) => child.release()?,
+        None => eprintln!(
+            "Recording{}; Ctrl-C ends it.",
+            args.duration.map_or(String::new(), |d| format!(" for {}", humantime::format_duration(d)))
+        ),
+    }
+    let status = runtime.block_on(wait(&mut signals, child.as_mut(), args.duration, &options, &metrics));
+    collector.stop();
+
+    let round = rounds.recv().context("the collector ended without a profile")?;
+    let profile = round.off_cpu.unwrap_or(round.cpu);
+    if args.no_symbolize { output.write_raw(&profile) } else { output.write(&profile) }?;
+    if let Some(path) = &args.stats {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry)?;
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    eprint!("{}", summary::of(&profile, &metrics, !args.no_symbolize, output.path()));
+    Ok(status)
+}
+
+struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hang_up: unix::Signal,
+    child: unix::Signal,
+}
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hang_up: unix::signal(SignalKind::hangup())?,
+            child: unix::signal(SignalKind::child())?,
+        })
+    }
+
+    /// A signal to stop, or `None` when there is other news or `timeout` has passed.
+    async fn next(&mut self, timeout: Duration) -> Option<Signal> {
+        tokio::select! {
+            _ = self.interrupt.recv() => Some(Signal::INT),
+            _ = self.terminate.recv() => Some(Signal::TERM),
+            _ = self.hang_up.recv() => Some(Signal::HUP),
+            _ = self.child.recv() => None,
+            () = tokio::time::sleep(timeout) => None,
+        }
+    }
+}
+
+/// Waits for the end of the recording, and returns the status to exit with.
+async fn wait(
+    signals: &mut Signals,
+    mut child: Option<&mut Child>,
+    duration: Option<Duration>,
+    options: &Options,
+    metrics: &Metrics,
+) -> ExitCode {
+    // A counter would garble the command's own output, so that gets a moment's start.
+    let (started, counter) = (Instant::now(), ProgressBar::new_spinner());
+    let is_gone =
+        |pid: &u32| Pid::from_raw(*pid as i32).is_none_or(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
+    let interruption = loop {
+        let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(started.elapsed()));
+        if let Some(status) = child.as_mut().and_then(|child| child.try_wait()) {
+            counter.finish_and_clear();
+            return status;
+        }
+        if left.is_zero()
+            || matches!(&options.scope, Scope::Processes(pids) if duration.is_none() && pids.iter().all(is_gone))
+        {
+            break None;
+        }
+        if let Some(signal) = signals.next(left.min(Duration::from_millis(250))).await {
+            break Some(signal);
+        }
+        if started.elapsed() > GRACE || child.is_none() {
+            counter.set_message(format!(
+                "{} samples in {} s",
+                metrics.samples_delivered(),
+                started.elapsed().as_secs()
+            ));
+        }
+    };
+    counter.finish_and_clear();
+    let Some(child) = child else { return ExitCode::SUCCESS };
+    let status = end_command(signals, child, interruption).await;
+    // Ending the command was our doing if the time ran out.
+    if interruption.is_some() { status } else { ExitCode::SUCCESS }
+}
+
+/// Passes the signal on, then insists. The terminal's Ctrl-C has reached the command already, and a second may cut
+/// its clean-up short, so that one waits a moment.
+async fn end_command(signals: &mut Signals, child: &mut Child, interruption: Option<Signal>) -> ExitCode {
+    let at_terminal = interruption == Some(Signal::INT) && std::io::IsTerminal::is_terminal(&std::io::stdin());
+    let steps =
+        [(interruption.filter(|_| !at_terminal), GRACE), (Some(Signal::TERM), GRACE * 10), (Some(Signal::KILL), GRACE)];
+    for (signal, patience) in steps.into_iter().skip(usize::from(interruption.is_none())) {
+        signal.into_iter().for_each(|signal| child.signal(signal));
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
+            if let Some(status) = child.try_wait() {
+                return status;
+            }
+            if signals.next(Duration::from_millis(50)).await.is_some() {
+                break;
+            }
+        }
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,186 @@
+//! Counts the samples of one profile, with frames that are not yet named.
+
+use std::rc::Rc;
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+use profiler_common::record::{Header, KIND_EVENT, KIND_RUNNABLE};
+
+use super::stack::Place;
+use crate::{
+    process::{Process, Shared},
+    profile::Labels,
+    symbols::{Binary, File, KernelName, SymbolCache},
+};
+
+/// A sample, ready to be counted.
+pub struct Resolved<'a> {
+    pub header: &'a Header,
+    pub process: &'a Shared<Process>,
+    pub labels: &'a Rc<Labels>,
+    pub kernel_frames: &'a [u64],
+    pub places: &'a [Place],
+    pub is_truncated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FrameKey {
+    /// `file` is an index into [`Accumulator::files`].
+    Native {
+        file: u32,
+        address: u64,
+    },
+    Kernel {
+        address: u64,
+        version: u32,
+    },
+    /// `process` is an index into [`Accumulator::processes`].
+    Generated {
+        process: u32,
+        address: u64,
+    },
+    Unknown,
+    Truncated,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LabelKey {
+    /// An index into [`Accumulator::process_labels`].
+    pub process: u32,
+    pub comm: [u8; 16],
+    pub thread: [u8; 16],
+    pub kind: u8,
+}
+
+pub struct UsedFile {
+    pub file: Rc<File>,
+    pub binary: Option<Shared<Binary>>,
+}
+
+/// The maps that are keyed by the address of an `Rc` also hold it, so that the address stays its own.
+#[derive(Default)]
+pub struct Accumulator {
+    pub files: IndexMap<*const File, UsedFile, RandomState>,
+    pub processes: IndexMap<u64, Shared<Process>, RandomState>,
+    pub process_labels: IndexMap<*const Labels, Rc<Labels>, RandomState>,
+    /// A kernel frame is named when it is first seen, if it can be: its module may be gone by the end.
+    pub frames: IndexMap<FrameKey, Option<Box<KernelName>>, RandomState>,
+    pub stacks: IndexSet<Box<[u32]>, RandomState>,
+    pub labels: IndexSet<LabelKey, RandomState>,
+    /// The number and the weight of the samples of each stack and labels.
+    pub samples: IndexMap<(u32, u32), [u64; 2], RandomState>,
+    stack_bytes: usize,
+    stack: Vec<u32>,
+}
+
+impl Accumulator {
+    /// Counts `sample`. Once `limit_bytes` are used, a new stack keeps only its leaf; returns whether this one was whole.
+    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> bool {
+        let may_grow = self.heap_bytes() < limit_bytes;
+        let whole = self.intern_stack(sample, symbols, usize::MAX, may_grow);
+        let leaf_frames = usize::from(self.heap_bytes() < limit_bytes / 4 * 5);
+        let stack = whole.or_else(|| self.intern_stack(sample, symbols, leaf_frames, true)).unwrap_or(0);
+
+        let Header { kind, weight, queued_weight, comm, thread, .. } = *sample.header;
+        let entry = self.process_labels.entry(Rc::as_ptr(sample.labels));
+        let process = entry.index() as u32;
+        entry.or_insert_with(|| sample.labels.clone());
+        // A wait that a wake-up ended was partly for a CPU.
+        let queued = if matches!(kind, KIND_EVENT | KIND_RUNNABLE) { 0 } else { queued_weight.min(weight) };
+        let parts = [(kind, 1, weight - queued), (KIND_RUNNABLE, 0, queued)];
+        for (kind, count, weight) in parts.into_iter().filter(|(_, count, weight)| count + weight > 0) {
+            let labels = self.labels.insert_full(LabelKey { process, comm, thread, kind }).0 as u32;
+            let totals = self.samples.entry((stack, labels)).or_default();
+            *totals = [totals[0] + count, totals[1] + weight];
+        }
+        whole.is_some()
+    }
+
+    /// Counts what the finished profile will take too, which is the larger part.
+    pub fn heap_bytes(&self) -> usize {
+        2 * self.stack_bytes + 200 * self.frames.len() + 100 * self.samples.len() + 600 * self.labels.len()
+    }
+
+    /// Asks for the names that are still missing.
+    pub fn want_names(&self, symbols: &mut SymbolCache) {
+        for key in self.frames.keys() {
+            if let FrameKey::Native { file, address } = key
+                && let Some(binary) = &self.files[*file as usize].binary
+            {
+                symbols.want_name(binary, *address);
+            }
+        }
+        self.files
+            .values()
+            .filter_map(|used| used.binary.as_ref())
+            .for_each(|binary| symbols.look_for_better_names(binary));
+    }
+
+    fn intern_stack(
+        &mut self,
+        sample: &Resolved,
+        symbols: &mut SymbolCache,
+        depth: usize,
+        may_grow: bool,
+    ) -> Option<u32> {
+        self.stack.clear();
+        for (index, address) in sample.kernel_frames.iter().enumerate().take(depth) {
+            let address = address.wrapping_sub(u64::from(index > 0));
+            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address) };
+            self.push_frame(key, symbols, may_grow)?;
+        }
+        for place in sample.places.iter().take(depth - self.stack.len()) {
+            let key = match place {
+                Place::File(file, address) => {
+                    FrameKey::Native { file: self.intern_file(file, symbols), address: *address }
+                }
+                Place::Generated(address) => {
+                    let entry = self.processes.entry(sample.process.borrow().id);
+                    let process = entry.index() as u32;
+                    entry.or_insert_with(|| sample.process.clone());
+                    FrameKey::Generated { process, address: *address }
+                }
+                Place::Unknown => FrameKey::Unknown,
+            };
+            self.push_frame(key, symbols, may_grow)?;
+        }
+        if sample.is_truncated || self.stack.len() < sample.kernel_frames.len() + sample.places.len() {
+            self.push_frame(FrameKey::Truncated, symbols, may_grow)?;
+        }
+        let new = || {
+            self.stack_bytes += size_of_val(&*self.stack) + 48;
+            self.stack.as_slice().into()
+        };
+        match self.stacks.get_index_of(self.stack.as_slice()) {
+            Some(index) => Some(index as u32),
+            None => may_grow.then(new).map(|stack| self.stacks.insert_full(stack).0 as u32),
+        }
+    }
+
+    fn intern_file(&mut self, file: &Rc<File>, symbols: &mut SymbolCache) -> u32 {
+        let entry = self.files.entry(Rc::as_ptr(file));
+        let index = entry.index() as u32;
+        entry.or_insert_with(|| UsedFile { file: file.clone(), binary: symbols.binary(file) });
+        index
+    }
+
+    fn push_frame(&mut self, key: FrameKey, symbols: &mut SymbolCache, may_grow: bool) -> Option<()> {
+        let index = match self.frames.get_index_of(&key) {
+            Some(index) => index,
+            None if !may_grow => return None,
+            None => {
+                let mut kernel_name = None;
+                match key {
+                    FrameKey::Kernel { address, .. } => kernel_name = symbols.kernel.name_now(address).map(Box::new),
+                    FrameKey::Native { file, address } => {
+                        self.files[file as usize].binary.iter().for_each(|binary| symbols.want_name(binary, address));
+                    }
+                    _ => {}
+                }
+                self.frames.insert_full(key, kernel_name).0
+            }
+        };
+        self.stack.push(index as u32);
+        Some(())
+    }
+}

@@ -1,0 +1,39 @@
+//! How the memory budget is divided. Each part that can grow is held to its share.
+
+/// Code, stacks, the kernel's symbols, the opener, and what serves finished profiles.
+const FIXED_BYTES: u64 = 24 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// The parser's heap.
+    pub parser_bytes: u64,
+    /// The three round caches.
+    pub caches_bytes: usize,
+    pub rules_bytes: usize,
+    /// Samples that wait for a file or its rules.
+    pub waiting_bytes: usize,
+    /// The stacks of one profile that is being gathered.
+    pub profile_bytes: usize,
+}
+
+impl Budget {
+    /// Divides what is left of `total_bytes` once the kernel has its maps and rings. A fifth stays free for finished
+    /// profiles and queries.
+    pub fn new(total_bytes: u64, kernel_bytes: u64) -> Self {
+        let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
+        let percent = |share: u64| left / 100 * share;
+        Self {
+            // Thread stacks count against the parser's limit, whether touched or not.
+            parser_bytes: percent(45) + (8 << 20),
+            caches_bytes: percent(12) as usize,
+            rules_bytes: percent(3) as usize,
+            waiting_bytes: percent(12) as usize,
+            profile_bytes: percent(8) as usize,
+        }
+    }
+
+    /// How much compressed DWARF may inflate to, leaving the parser room to read it.
+    pub fn inflate_limit_bytes(&self) -> u64 {
+        self.parser_bytes / 3 * 2
+    }
+}

@@ -1,0 +1,59 @@
+//! The CPU ceiling: lowers the rate while profiling costs too much, and raises it again when it can.
+//!
+//! Each sample carries its own period, so totals stay true whatever the rate.
+
+use crate::clock::Time;
+
+/// Long enough to take in a burst of naming without overreacting.
+const SPAN_NANOS: u64 = 5_000_000_000;
+const LOWEST_HZ: u32 = 1;
+
+#[derive(Default)]
+pub struct Governor {
+    /// When the span began, and the CPU time that had been spent by then.
+    span: Option<(Time, u64)>,
+    /// In force while it is below the wanted rate.
+    limit_hz: Option<u32>,
+}
+
+impl Governor {
+    pub fn frequency_hz(&self, wanted_hz: u32) -> u32 {
+        self.limit_hz.map_or(wanted_hz, |limit| limit.min(wanted_hz))
+    }
+
+    /// `ceiling_cores` is what may be spent; `spent_nanos` is asked only at the end of a span.
+    pub fn review(&mut self, now: Time, wanted_hz: u32, ceiling_cores: Option<f64>, spent_nanos: impl FnOnce() -> u64) {
+        let Some(ceiling) = ceiling_cores else { return *self = Self::default() };
+        if self.span.is_some_and(|(start, _)| now < start + SPAN_NANOS) {
+            return;
+        }
+        let spent = spent_nanos();
+        let Some((start, spent_before)) = self.span.replace((now, spent)) else { return };
+        let load = spent.saturating_sub(spent_before) as f64 / (now - start) as f64 / ceiling;
+        let current = f64::from(self.frequency_hz(wanted_hz));
+        // Aim below the ceiling, so as not to swing about it.
+        let next = if load > 1.0 || load < 0.6 { (current * (0.8 / load).clamp(0.25, 4.0)).round() } else { current };
+        self.limit_hz = Some((next as u32).max(LOWEST_HZ)).filter(|limit| *limit < wanted_hz);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settles_below_the_ceiling_and_recovers() {
+        let (mut governor, mut now, mut spent) = (Governor::default(), 0, 0);
+        let mut run = |governor: &mut Governor, nanos_per_sample: u64| {
+            for _ in 0..60 {
+                now += 1_000_000_000;
+                spent += u64::from(governor.frequency_hz(1000)) * nanos_per_sample;
+                governor.review(now, 1000, Some(0.02), || spent);
+            }
+            governor.frequency_hz(1000)
+        };
+        assert_eq!(run(&mut governor, 10_000), 1000);
+        assert!((60..=100).contains(&run(&mut governor, 200_000)));
+        assert_eq!(run(&mut governor, 10_000), 1000);
+    }
+}

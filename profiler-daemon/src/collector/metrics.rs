@@ -1,0 +1,172 @@
+//! The collector's metrics.
+
+use std::sync::atomic::AtomicU64;
+
+use profiler_common::{config::Counter as Fate, unwind::End};
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use crate::symbols::CacheMetrics;
+
+/// Metrics that differ in the value of one label.
+#[derive(Clone)]
+pub struct By<M> {
+    label: &'static str,
+    family: Family<[(&'static str, &'static str); 1], M>,
+}
+
+impl<M: Clone + Default> By<M> {
+    pub fn of(&self, value: &'static str) -> M {
+        self.family.get_or_create_owned(&[(self.label, value)])
+    }
+}
+
+#[derive(Clone)]
+pub struct Metrics {
+    /// In the order of [`End::ALL`].
+    samples: Vec<Counter>,
+    pub lost: By<Counter>,
+    pub ticks: Counter,
+    pub skipped: By<Counter>,
+    pub excluded: Counter,
+    pub stack_copies: Counter,
+    pub frames: By<Counter>,
+    pub elf_errors: By<Counter>,
+    pub proc_errors: By<Counter>,
+    pub detail_dropped: By<Counter>,
+    pub rounds: Counter,
+    pub round_duration: Histogram,
+    pub map_entries: By<Gauge>,
+    pub memory: By<Gauge>,
+    pub processes: Gauge,
+    pub helper_restarts: Counter,
+    pub frequency: Gauge,
+    pub throttled: Gauge,
+    pub bpf_seconds: Counter<f64, AtomicU64>,
+    pub caches: CacheMetrics,
+}
+
+struct Registrar<'a>(&'a mut Registry);
+
+impl Registrar<'_> {
+    fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0.register(format!("profilerd_{name}"), help, metric.clone());
+        metric
+    }
+
+    fn plain<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        self.add(name, help, M::default())
+    }
+
+    /// The series of `values` exist from the start, so that a rate over them has a zero to start from.
+    fn by<M: Clone + Default>(&mut self, name: &str, help: &str, label: &'static str, values: &[&'static str]) -> By<M>
+    where
+        Family<[(&'static str, &'static str); 1], M>: Metric,
+    {
+        let by = By { label, family: self.plain(name, help) };
+        values.iter().for_each(|value| drop::<M>(by.of(value)));
+        by
+    }
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let caches = CacheMetrics::register(registry);
+        let mut new = Registrar(registry);
+        let samples: By<Counter> =
+            new.by("samples", "Samples delivered: complete, or why the stack was cut", "outcome", &[]);
+        Self {
+            samples: End::ALL.map(|end| samples.of(outcome(end))).into(),
+            lost: new.by("samples_lost", "Samples in scope that were not delivered", "reason", &[]),
+            ticks: new.plain("ticks", "Ticks, events and waits that the eBPF programs saw"),
+            skipped: new.by("ticks_skipped", "Ticks that were not meant to become samples", "reason", &[]),
+            excluded: Counter::default(),
+            stack_copies: new.plain("stack_copies", "Samples that the daemon finished from a copy of the stack"),
+            frames: new.by(
+                "frames",
+                "Frames of delivered samples",
+                "result",
+                &["named", "unknown_symbol", "unknown_module"],
+            ),
+            elf_errors: new.by("elf_errors", "Files that could not be read", "error", &["gone"]),
+            proc_errors: new.by("proc_errors", "Failures to learn about processes", "error", &["gone", "records_lost"]),
+            detail_dropped: new.by("detail_dropped", "Detail given up for the memory budget", "what", &DETAILS),
+            rounds: new.plain("rounds", "Rounds finished"),
+            round_duration: new.add(
+                "round_duration_seconds",
+                "Time from a round's end until it is named and published",
+                Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            ),
+            map_entries: new.by("bpf_map_entries", "Entries that the daemon has published to the kernel", "map", &[]),
+            memory: new.by("memory_bytes", "Memory that counts against the budget", "part", &[]),
+            processes: new.plain("processes", "Processes whose mappings are followed"),
+            helper_restarts: new.plain("helper_restarts", "Times that the helpers crashed or stalled"),
+            frequency: new.plain("sampling_frequency_hertz", "The rate in force on each CPU; 0 while paused"),
+            throttled: new.plain("throttled", "1 while the CPU ceiling holds the rate down"),
+            bpf_seconds: new.plain("bpf_seconds", "Time that the eBPF programs took to make samples"),
+            caches,
+        }
+    }
+
+    pub fn count_sample(&self, end: End) {
+        self.samples.get(end as usize).map(Counter::inc);
+    }
+
+    pub fn samples_delivered(&self) -> u64 {
+        self.samples.iter().map(Counter::get).sum()
+    }
+
+    /// How many stacks ended in each way.
+    pub fn outcomes(&self) -> impl Iterator<Item = (End, u64)> {
+        End::ALL.into_iter().zip(self.samples.iter().map(Counter::get))
+    }
+
+    pub fn samples_lost(&self) -> u64 {
+        LOSSES.iter().map(|(_, reason)| self.lost.of(reason).get()).sum()
+    }
+
+    /// Takes the totals of the eBPF programs' own counters.
+    pub fn follow_kernel(&self, counted: impl Fn(Fate) -> u64) {
+        raise_to(&self.ticks, counted(Fate::Seen));
+        for (fate, reason) in LOSSES {
+            raise_to(&self.lost.of(reason), counted(fate));
+        }
+        raise_to(&self.skipped.of("idle"), counted(Fate::Idle));
+        raise_to(&self.skipped.of("thinned"), counted(Fate::Thinned));
+        raise_to(&self.skipped.of("out_of_scope"), counted(Fate::OutOfScope) + self.excluded.get());
+        self.bpf_seconds.inc_by((counted(Fate::Nanos) as f64 / 1e9 - self.bpf_seconds.get()).max(0.0));
+    }
+}
+
+pub fn raise_to(counter: &Counter, total: u64) {
+    counter.inc_by(total.saturating_sub(counter.get()));
+}
+
+const LOSSES: [(Fate, &str); 2] = [(Fate::RingFull, "ring_full"), (Fate::WaitTableFull, "wait_table_full")];
+/// In the order in which they are given up.
+const DETAILS: [&str; 5] = ["cache_entry", "inline_frames", "stack_copy", "wait_for_file", "callers"];
+
+fn outcome(end: End) -> &'static str {
+    match end {
+        End::Complete => "complete",
+        End::NoUnwindInfo => "no_unwind_info",
+        End::NoFramePointer => "no_frame_pointer",
+        End::BadFrame => "bad_frame",
+        End::UnreadableStack => "unreadable_stack",
+        End::TooDeep => "too_deep",
+        End::UnknownCode => "unknown_code",
+        End::RulesUnavailable => "file_unavailable",
+        End::ComplexRule => "unsupported_rule",
+        End::NoRoomForCopy => "no_room_for_copy",
+        End::CopyTooShort => "copy_too_short",
+        End::StaleRules => "stale_rules",
+        End::Is32Bit => "32_bit",
+    }
+}

@@ -1,0 +1,165 @@
+//! The pipeline's dealings with the helpers: what it asks, and what it does with their answers.
+
+use std::rc::Rc;
+
+use super::{
+    finish::comm_bytes,
+    pipeline::Pipeline,
+    stack::Need,
+    waiting::{Awaited, Waiter},
+};
+use crate::{
+    helper::{Answer, Failure, Lane, Reply, Request},
+    process::{Process, Shared},
+    symbols::{Batch, File, ProcTable, Question},
+    unwind::PIECE_PAGES,
+};
+
+/// What a request was made for.
+pub enum Token {
+    /// `comm` is the name under which the process was sampled.
+    Snapshot {
+        process: Shared<Process>,
+        comm: Option<[u8; 16]>,
+    },
+    File {
+        table: Shared<ProcTable>,
+        mapping_id: u64,
+        question: Box<Question>,
+    },
+    Rules {
+        file: Rc<File>,
+        first: u64,
+    },
+    Names(Batch),
+    /// Nothing waits for the answer.
+    Errand,
+}
+
+/// The reply, if it is of the kind that was asked for.
+macro_rules! expect {
+    ($reply:expr, $kind:path) => {
+        $reply.and_then(|reply| if let $kind(content) = reply { Ok(content) } else { Err(Failure::Crashed) })
+    };
+}
+
+fn binary_key(file: &File) -> u64 {
+    file.elf.as_ref().map_or(0, |elf| elf.key)
+}
+
+impl Token {
+    fn awaited(&self) -> Option<Awaited> {
+        Some(match self {
+            Self::Snapshot { process, .. } => Awaited::Snapshot { process_id: process.borrow().id },
+            Self::File { table, mapping_id, .. } => {
+                Awaited::File { process_id: table.borrow().process.borrow().id, mapping_id: *mapping_id }
+            }
+            Self::Rules { file, first } => Awaited::Rules { code_address: binary_key(file).wrapping_add(*first) },
+            Self::Names(_) | Self::Errand => return None,
+        })
+    }
+}
+
+impl Pipeline {
+    /// Puts a sample aside, and asks for what it needs unless that has been asked for.
+    pub fn wait(&mut self, waiter: Waiter, need: Need) {
+        let token = match need {
+            Need::Snapshot(process) => {
+                let is_own = Rc::ptr_eq(&process, &waiter.table.borrow().process);
+                Token::Snapshot { process, comm: waiter.sample().filter(|_| is_own).map(|sample| sample.header.comm) }
+            }
+            Need::File { mapping_id, question } => Token::File { table: waiter.table.clone(), mapping_id, question },
+            Need::Rules(file, first) => Token::Rules { file, first },
+        };
+        if !token.awaited().is_some_and(|awaited| self.waiting.add(awaited, waiter)) {
+            return;
+        }
+        let (lane, request) = match &token {
+            Token::Snapshot { process, .. } => (Lane::Proc, Request::Snapshot { pid: process.borrow().pid }),
+            Token::File { question, .. } => {
+                let known = question.known.as_ref().map(|file| file.stamp);
+                (Lane::Files, Request::Open { locator: question.locator.clone(), known })
+            }
+            Token::Rules { file, first } => {
+                if self.symbols.files.is_set_aside(&file.version().locator) {
+                    return self.answer((token, Err(Failure::Gone)));
+                }
+                let debug_files = self.symbols.debug_files(file);
+                (Lane::Files, Request::Rules { file: file.version(), first: *first, count: PIECE_PAGES, debug_files })
+            }
+            Token::Names(_) | Token::Errand => return,
+        };
+        self.helpers.ask(lane, &request, token);
+    }
+
+    /// Side-band records must have been applied up to a time after the answer came.
+    pub fn answer(&mut self, (token, reply): Answer<Token>) {
+        let awaited = token.awaited();
+        let elf_errors = self.metrics.elf_errors.clone();
+        let count_error = |failure: &Failure| drop(elf_errors.of(failure.label()).inc());
+        match token {
+            Token::Snapshot { process, comm } => {
+                let snapshot = expect!(reply, Reply::Snapshot).inspect_err(|failure| {
+                    self.metrics.proc_errors.of(failure.label()).inc();
+                });
+                process.borrow_mut().accept_snapshot(snapshot.ok(), comm.as_ref().map(comm_bytes), self.watermark);
+            }
+            Token::File { table, mapping_id, question } => {
+                let opened = expect!(reply, Reply::Opened);
+                self.symbols.accept_file(&mut table.borrow_mut(), mapping_id, *question, opened).inspect(count_error);
+            }
+            Token::Rules { file, first } => {
+                let pages = expect!(reply, Reply::Rules).inspect_err(|failure| {
+                    count_error(failure);
+                    self.symbols.files.note_failure(&file.version().locator, *failure);
+                });
+                self.rules.insert(binary_key(&file), first, pages.unwrap_or_default(), &mut self.shelves.rules);
+            }
+            Token::Names(batch) => {
+                let names = expect!(reply, Reply::Names).inspect_err(count_error);
+                if let Some(error) = names.as_ref().ok().and_then(|names| names.info.dwarf_error) {
+                    count_error(&error.into());
+                    self.metrics
+                        .detail_dropped
+                        .of("inline_frames")
+                        .inc_by((error == crate::binary::Error::TooLarge).into());
+                }
+                for (request, batch) in self.symbols.accept_names(batch, names) {
+                    self.helpers.ask_next(Lane::Names, &request, Token::Names(batch));
+                }
+            }
+            Token::Errand => {}
+        }
+        if let Some(awaited) = awaited {
+            let waiters = self.waiting.take(awaited);
+            self.retry(waiters, true);
+        }
+    }
+
+    /// Has the parser keep the files whose names are wanted.
+    pub fn hold_files(&mut self) {
+        for request in self.symbols.namer.files_to_hold(&self.symbols.files) {
+            self.helpers.ask(Lane::Files, &request, Token::Errand);
+        }
+    }
+
+    /// Asks for all names that are wanted, or only for those that cannot wait. Returns the number of these batches.
+    pub fn ask_for_names(&mut self, all: bool) -> u64 {
+        for (request, batch) in self.symbols.name_requests(all) {
+            self.helpers.ask(Lane::Names, &request, Token::Names(batch));
+        }
+        self.symbols.namer.serial()
+    }
+
+    pub fn is_naming_up_to(&self, serial: u64) -> bool {
+        self.helpers.unanswered(Lane::Names).any(|token| matches!(token, Token::Names(batch) if batch.serial <= serial))
+    }
+
+    /// Has the parser close the files of rounds that are over, so that their mounts can go.
+    pub fn release_files(&mut self) {
+        let request = Request::Release { keep: self.symbols.held_files() };
+        for lane in [Lane::Files, Lane::Names] {
+            self.helpers.ask(lane, &request, Token::Errand);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The parser: the one process that reads other people's binaries. It has no privileges, so a file that crashes it,
+//! exhausts its memory or takes it over costs a restart.
+
+use std::{
+    fs::File,
+    io,
+    num::NonZeroUsize,
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use lru::LruCache;
+
+use super::{
+    protocol::{Failure, Locator, NameTable, OpenRequest, Opened, Reply, Request, Stamp, Version},
+    wire,
+};
+use crate::binary::{self, Files, Identity, Image, NameInfo, NameOptions, Names, Root, cfi::Cfi};
+
+/// Low enough for `ulimit -n 256`.
+pub const MAX_HELD_FILES: usize = 128;
+const MAX_INDEXED_FILES: NonZeroUsize = NonZeroUsize::MIN.saturating_add(31);
+
+/// Files are held from their first sample until they are named, so that it does no harm if they go meanwhile.
+pub struct HeldFiles(Mutex<LruCache<Stamp, Arc<Held>>>);
+
+struct Held {
+    file: File,
+    /// When it was opened, which for the vDSO's copy or after an unlink is not the daemon's.
+    stamp: Stamp,
+    image: Image,
+}
+
+impl Default for HeldFiles {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(NonZeroUsize::MIN.saturating_add(MAX_HELD_FILES - 1))))
+    }
+}
+
+impl HeldFiles {
+    fn lock(&self) -> MutexGuard<'_, LruCache<Stamp, Arc<Held>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn hold(&self, key: Stamp, file: File) -> Result<Arc<Held>, Failure> {
+        let held = Arc::new(Held { stamp: Stamp::of(&file)?, image: Image::map(&file)?, file });
+        // Closing a file can wait on its server, so it is done outside the lock.
+        let _displaced = self.lock().push(key, held.clone());
+        Ok(held)
+    }
+}
+
+impl Held {
+    /// `value`, which was read from the file, unless that was written to meanwhile.
+    fn vouch_for<T>(&self, value: T) -> Result<T, Failure> {
+        if Stamp::of(&self.file)?.has_content_of(&self.stamp) { Ok(value) } else { Err(Failure::Changed) }
+    }
+}
+
+/// One of the parser's threads.
+pub struct Parser<'a> {
+    held: &'a HeldFiles,
+    opener: UnixStream,
+    heap_bytes: usize,
+    cfi: LruCache<Stamp, Cfi>,
+    names: LruCache<Stamp, (NameOptions, Names)>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(held: &'a HeldFiles, opener: UnixStream, heap_bytes: usize) -> Self {
+        Self {
+            held,
+            opener,
+            heap_bytes,
+            cfi: LruCache::new(MAX_INDEXED_FILES),
+            names: LruCache::new(MAX_INDEXED_FILES),
+        }
+    }
+
+    pub fn serve(&mut self, daemon: &UnixStream) -> io::Result<()> {
+        loop {
+            let reply = match wire::receive(daemon)?.0 {
+                Request::Open { locator, known } => self.open(locator, known).map(Reply::Opened),
+                Request::Rules { file, first, count, debug_files } => self.rules(&file, first, count, debug_files),
+                Request::Names { file, addresses, options } => self.names(&file, &addresses, options),
+                Request::Release { keep } => Ok(self.release(&keep)),
+                Request::Snapshot { .. } => Err(Failure::Denied),
+            };
+            wire::send(daemon, &reply, &[])?;
+        }
+    }
+
+    fn open(&mut self, locator: Locator, known: Option<Stamp>) -> Result<Opened, Failure> {
+        let (file, stamp, is_live) = self.open_mapped(locator)?;
+        let already = self.held.lock().get(&stamp).cloned();
+        let held = already.map_or_else(|| self.held.hold(stamp, file), Ok)?;
+        let identity = (known != Some(stamp)).then(|| Identity::of(&held.image)).transpose();
+        held.vouch_for(Opened { stamp, is_live, identity: held.vouch_for(identity)?? })
+    }
+
+    fn open_mapped(&self, locator: Locator) -> Result<(File, Stamp, bool), Failure> {
+        let is_vdso = locator.inode == 0;
+        let (file, is_live) = ask(&self.opener, &OpenRequest::Mapped(locator))?;
+        let stamp = if is_vdso { Stamp::default() } else { Stamp::of(&file)? };
+        Ok((file, stamp, is_live))
+    }
+
+    fn reopen(&self, version: &Version) -> Result<Arc<Held>, Failure> {
+        let already = self.held.lock().get(&version.stamp).cloned();
+        if let Some(held) = already {
+            return held.vouch_for(held.clone());
+        }
+        let (file, stamp, _) = self.open_mapped(version.locator.clone())?;
+        if stamp.has_content_of(&version.stamp) { self.held.hold(version.stamp, file) } else { Err(Failure::Changed) }
+    }
+
+    fn rules(
+        &mut self,
+        version: &Version,
+        first: u64,
+        count: u64,
+        debug_files: Vec<PathBuf>,
+    ) -> Result<Reply, Failure> {
+        let held = self.reopen(version)?;
+        let mut find_debug_file = || {
+            let options = NameOptions { dwarf: false, debug_files: debug_files.clone(), ..NameOptions::default() };
+            let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
+            Names::open(held.image.clone(), Path::new(&version.locator.path), files, options)
+                .ok()?
+                .debug_image()
+                .cloned()
+        };
+        let cfi = self.cfi.get_or_insert(version.stamp, || Cfi::of(held.image.clone()));
+        held.vouch_for(Reply::Rules(cfi.pages(first, count, &mut find_debug_file)))
+    }
+
+    fn names(&mut self, version: &Version, addresses: &[u64], options: Option<NameOptions>) -> Result<Reply, Failure> {
+        let held = self.reopen(version)?;
+        let (info, lines) = match options {
+            Some(options) => self.look_up(version, &held, addresses, options)?,
+            None => (NameInfo::default(), vec![Vec::new(); addresses.len()]),
+        };
+        let cfi = self.cfi.get_or_insert(version.stamp, || Cfi::of(held.image.clone()));
+        let starts = addresses.iter().map(|address| cfi.function_start(*address));
+        held.vouch_for(Reply::Names(NameTable::new(info, starts.zip(lines))))
+    }
+
+    fn look_up(
+        &mut self,
+        version: &Version,
+        held: &Held,
+        addresses: &[u64],
+        options: NameOptions,
+    ) -> Result<(NameInfo, Vec<Vec<crate::profile::Line>>), binary::Error> {
+        let kept = self.names.pop(&version.stamp).filter(|(kept, _)| *kept == options);
+        // Most of the heap must be free for the file at hand.
+        while self.names.iter().map(|(_, (_, names))| names.info().heap_bytes).sum::<usize>() > self.heap_bytes / 4 {
+            self.names.pop_lru();
+        }
+        let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
+        let mut names = match kept {
+            Some((_, names)) => names,
+            None => Names::open(held.image.clone(), Path::new(&version.locator.path), files, options.clone())?,
+        };
+        let lines = names.lookup(addresses, files);
+        let info = names.info();
+        self.names.put(version.stamp, (options, names));
+        Ok((info, lines))
+    }
+
+    fn release(&mut self, keep: &[Stamp]) -> Reply {
+        self.cfi.clear();
+        let names: Vec<_> = std::iter::from_fn(|| self.names.pop_lru()).collect();
+        for (stamp, (options, names)) in names {
+            if let Some(names) = names.detach() {
+                self.names.put(stamp, (options, names));
+            }
+        }
+        let mut held = self.held.lock();
+        let unwanted: Vec<Stamp> = held.iter().map(|(stamp, _)| *stamp).filter(|stamp| !keep.contains(stamp)).collect();
+        let closed: Vec<_> = unwanted.iter().map(|stamp| held.pop(stamp)).collect();
+        drop(held);
+        drop(closed);
+        crate::heap::trim();
+        Reply::Released
+    }
+}
+
+/// The file, and whether it is live.
+fn ask(opener: &UnixStream, request: &OpenRequest) -> Result<(File, bool), Failure> {
+    // Without the opener there is nothing to do; the daemon starts both again.
+    let Ok((answer, mut files)) =
+        wire::send(opener, request, &[]).and_then(|()| wire::receive::<Result<bool, Failure>>(opener))
+    else {
+        std::process::exit(1);
+    };
+    let is_live = answer?;
+    Ok((files.pop().ok_or(Failure::Gone)?.into(), is_live))
+}
+
+struct DebugFiles<'a> {
+    opener: &'a UnixStream,
+    pids: &'a [u32],
+}
+
+impl Files for DebugFiles<'_> {
+    fn open(&mut self, root: Root, path: &Path) -> Option<File> {
+        let request = OpenRequest::Path { pids: self.pids.to_vec(), root, path: path.into() };
+        ask(self.opener, &request).ok().map(|(file, _)| file)
+    }
+}

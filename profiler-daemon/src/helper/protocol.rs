@@ -1,0 +1,218 @@
+//! The requests that cross between the daemon and its helpers.
+
+use std::{collections::HashMap, ffi::OsString, fs::File, io, ops::Range, os::unix::fs::MetadataExt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    binary::{self, Identity, NameInfo, NameOptions, Root, cfi::Page},
+    profile::{Line, Text},
+};
+
+/// How to find a mapped file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Locator {
+    /// The process that maps it, then its ancestors: they outlive it, and often see the same mounts.
+    pub pids: Vec<u32>,
+    pub range: Range<u64>,
+    /// As the mapping has them; both 0 for the vDSO.
+    pub device: u64,
+    pub inode: u64,
+    pub path: OsString,
+}
+
+/// What tells one version of a file from every other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    /// Nanoseconds since the Unix epoch.
+    pub modified: i64,
+    pub changed: i64,
+}
+
+impl Stamp {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let file = file.metadata()?;
+        let (modified, changed) =
+            (Self::nanos(file.mtime(), file.mtime_nsec()), Self::nanos(file.ctime(), file.ctime_nsec()));
+        Ok(Self { device: file.dev(), inode: file.ino(), size: file.size(), modified, changed })
+    }
+
+    pub fn nanos(seconds: i64, nanos: i64) -> i64 {
+        seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
+    }
+
+    /// Unlinking or renaming a file moves its change time, but leaves what it says.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    }
+}
+
+/// One version of a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Version {
+    pub locator: Locator,
+    pub stamp: Stamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Opens a file and holds it. If it still has the stamp `known`, its identity is not worked out again.
+    Open {
+        locator: Locator,
+        known: Option<Stamp>,
+    },
+    /// `count` pages of rules from the ELF address `first`.
+    Rules {
+        file: Version,
+        first: u64,
+        count: u64,
+        debug_files: Vec<std::path::PathBuf>,
+    },
+    /// Without options, only where each function starts.
+    Names {
+        file: Version,
+        addresses: Vec<u64>,
+        options: Option<NameOptions>,
+    },
+    /// Closes all files but these.
+    Release {
+        keep: Vec<Stamp>,
+    },
+    Snapshot {
+        pid: u32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Opened(Opened),
+    Rules(Vec<Page>),
+    Names(NameTable),
+    Released,
+    Snapshot(Snapshot),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opened {
+    pub stamp: Stamp,
+    /// Whether it was reached through the very mapping, so that it is what the process runs.
+    pub is_live: bool,
+    /// `None` if the stamp is the known one.
+    pub identity: Option<Identity>,
+}
+
+/// What /proc says of a process.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub comm: Vec<u8>,
+    pub parent: u32,
+    pub is_kernel_thread: bool,
+    /// The program's own code.
+    pub text: Range<u64>,
+    /// The executable ones.
+    pub mappings: Vec<MapsLine>,
+    /// Some mapping of the program's file.
+    pub exe: Option<MapsLine>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MapsLine {
+    pub range: Range<u64>,
+    pub is_executable: bool,
+    pub file_offset: u64,
+    pub device: u64,
+    pub inode: u64,
+    pub path: OsString,
+}
+
+/// The names of a batch of addresses, with each text sent once.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct NameTable {
+    pub info: NameInfo,
+    pub texts: Vec<Text>,
+    /// For each address, where its function starts, and for each line its function, system name and file as indexes
+    /// into `texts`, and its number.
+    pub frames: Vec<(Option<u64>, Vec<[u32; 4]>)>,
+}
+
+impl NameTable {
+    pub fn new(info: NameInfo, frames: impl Iterator<Item = (Option<u64>, Vec<Line>)>) -> Self {
+        let (mut texts, mut indexes) = (Vec::new(), HashMap::new());
+        let mut index = |text: Text| {
+            *indexes.entry(text).or_insert_with_key(|text| {
+                texts.push(text.clone());
+                texts.len() as u32 - 1
+            })
+        };
+        let mut pack = |line: Line| [index(line.function), index(line.system_name), index(line.file), line.line];
+        let frames = frames.map(|(start, lines)| (start, lines.into_iter().map(&mut pack).collect())).collect();
+        Self { info, texts, frames }
+    }
+
+    pub fn lines(&self, packed: &[[u32; 4]]) -> Vec<Line> {
+        let text = |index: &u32| self.texts.get(*index as usize).cloned().unwrap_or_default();
+        let unpack = |[function, system_name, file, line]: &[u32; 4]| Line {
+            function: text(function),
+            system_name: text(system_name),
+            file: text(file),
+            line: *line,
+        };
+        packed.iter().map(unpack).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    /// The process or the file is gone.
+    Gone,
+    Denied,
+    /// The file is no longer what it was.
+    Changed,
+    Binary(binary::Error),
+    /// The helper died over this request, twice.
+    Crashed,
+    /// The helper hung, most likely on a network or FUSE file system.
+    Stalled,
+}
+
+impl Failure {
+    /// The value of a metric's `error` label.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Gone => "gone",
+            Self::Denied => "permission_denied",
+            Self::Changed => "changed",
+            Self::Binary(error) => error.label(),
+            Self::Crashed => "parser_crashed",
+            Self::Stalled => "stalled",
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::PermissionDenied { Self::Denied } else { Self::Gone }
+    }
+}
+
+impl From<binary::Error> for Failure {
+    fn from(error: binary::Error) -> Self {
+        Self::Binary(error)
+    }
+}
+
+/// What the parser asks of the opener. The answer is `Result<bool, Failure>`, whether the file is live, and with it
+/// the descriptor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum OpenRequest {
+    Mapped(Locator),
+    /// A debug file of the binary that `pids` map.
+    Path {
+        pids: Vec<u32>,
+        root: Root,
+        path: OsString,
+    },
+}

@@ -1,0 +1,90 @@
+//! The labels of a process. Its environment and command line are never read: they hold secrets.
+
+use std::{fs, num::NonZeroUsize, os::unix::fs::DirEntryExt, path::Path};
+
+use lru::LruCache;
+
+use super::Process;
+use crate::{
+    profile::{Labels, Text},
+    workload::{Resolver, Workload},
+};
+
+const MAX_CGROUPS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(2047);
+const ROOT_CGROUP_ID: u64 = 1;
+const UNIFIED_MOUNTS: [&str; 2] = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
+
+pub struct Labeler {
+    resolver: Resolver,
+    /// By ID in the unified hierarchy, for processes that are gone before they can be asked.
+    cgroups: LruCache<u64, Option<Workload>>,
+}
+
+impl Default for Labeler {
+    fn default() -> Self {
+        Self { resolver: Resolver::default(), cgroups: LruCache::new(MAX_CGROUPS) }
+    }
+}
+
+impl Labeler {
+    /// All but `comm` and `thread`, which come with each sample. `cgroup_id` is the sample's.
+    pub fn labels(&mut self, process: &Process, cgroup_id: u64) -> Labels {
+        let workload = if process.is_kernel_thread { Workload::default() } else { self.workload(process, cgroup_id) };
+        let mut labels = self.resolver.labels(&workload);
+        let text = |path: &std::ffi::OsStr| Text::from(path.to_string_lossy());
+        let name = if process.is_kernel_thread {
+            Some("kernel".into())
+        } else {
+            process.exe().and_then(Path::file_name).map(text)
+        };
+        if !labels.iter().any(|(label, _)| &**label == "service") {
+            labels.extend(name.map(|name| ("service".into(), name)));
+        }
+        labels.extend(process.exe().map(|exe| ("exe".into(), text(exe.as_os_str()))));
+        labels.push(("pid".into(), process.pid.to_string().into()));
+        labels
+    }
+
+    fn workload(&mut self, process: &Process, cgroup_id: u64) -> Workload {
+        // An exiting process is shown in the root of each v1 hierarchy, which names nothing.
+        let own =
+            read_workload(process.pid).filter(|workload| *workload != Workload::default() || is_alive(process.pid));
+        if let Some(workload) = own {
+            self.cgroups.put(cgroup_id, Some(workload.clone()));
+            return workload;
+        }
+        let by_id = (cgroup_id > ROOT_CGROUP_ID)
+            .then(|| self.cgroups.get_or_insert(cgroup_id, || find_cgroup(cgroup_id)).clone());
+        // Where only v1 is in use, a child is nearly always where its parent is.
+        let inherited = || process.ancestors.iter().filter(|pid| is_alive(**pid)).find_map(|pid| read_workload(*pid));
+        by_id.unwrap_or_else(inherited).unwrap_or_default()
+    }
+}
+
+fn read_workload(pid: u32) -> Option<Workload> {
+    fs::read(format!("/proc/{pid}/cgroup")).ok().map(|text| Workload::from_cgroups(&String::from_utf8_lossy(&text)))
+}
+
+fn is_alive(pid: u32) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe")).is_ok()
+}
+
+/// A cgroup's ID is the inode number of its folder.
+fn find_cgroup(id: u64) -> Option<Workload> {
+    const MAX_FOLDERS: usize = 4096;
+    let root = UNIFIED_MOUNTS.into_iter().map(Path::new).find(|root| root.join("cgroup.controllers").exists())?;
+    let mut unvisited = vec![root.to_owned()];
+    for _ in 0..MAX_FOLDERS {
+        let entries = fs::read_dir(unvisited.pop()?).into_iter().flatten().flatten();
+        for folder in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            if folder.ino() == id {
+                return Some(Workload::from_cgroups(&format!(
+                    "0::/{}",
+                    folder.path().strip_prefix(root).ok()?.display()
+                )));
+            }
+            unvisited.push(folder.path());
+        }
+    }
+    None
+}

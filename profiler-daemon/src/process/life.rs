@@ -1,0 +1,194 @@
+//! One program under one PID: from its fork or exec to the next exec or its end.
+
+use std::{
+    path::Path,
+    rc::Rc,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use rustix::{
+    io::Errno,
+    process::{Pid, test_kill_process},
+};
+use smallvec::SmallVec;
+
+use super::{
+    Shared,
+    mapping::{AddressSpace, Backing, Mapping, without_deleted_mark},
+};
+use crate::{
+    clock::Time,
+    helper::{MapsLine, Snapshot},
+};
+
+const MAX_ANCESTORS: usize = 4;
+/// How long to go without reading /proc again for a process whose stacks lead nowhere.
+const SNAPSHOT_INTERVAL_NANOS: u64 = 10_000_000_000;
+/// The same while the process is still unknown.
+const RETRY_INTERVAL_NANOS: u64 = 200_000_000;
+
+pub struct Process {
+    /// Never reused.
+    pub id: u64,
+    pub pid: u32,
+    /// Nearest first.
+    pub ancestors: SmallVec<[u32; MAX_ANCESTORS]>,
+    pub(super) since: Time,
+    pub(super) until: Option<Time>,
+    /// What the kernel knows it by, once a sample has said.
+    pub image_key: Option<u64>,
+    pub space: AddressSpace,
+    pub is_kernel_thread: bool,
+    exe: Option<Rc<Backing>>,
+    /// Whether we have seen all of its mappings, in records or in /proc.
+    is_known: bool,
+    /// A parent that was not known when it forked. Its /proc may still speak for a child that has gone.
+    unknown_parent: Option<Shared<Self>>,
+    next_snapshot: Time,
+    pub(super) may_have_exited: bool,
+}
+
+impl Process {
+    pub(super) fn unknown(pid: u32, since: Time) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        // PID 0 is the idle task, on which interrupts are served.
+        let is_idle_task = pid == 0;
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            pid,
+            ancestors: SmallVec::new(),
+            since,
+            until: None,
+            image_key: None,
+            space: AddressSpace::default(),
+            is_kernel_thread: is_idle_task,
+            exe: None,
+            is_known: is_idle_task,
+            unknown_parent: None,
+            next_snapshot: 0,
+            // Its exit record may be among those that we did not see.
+            may_have_exited: true,
+        }
+    }
+
+    pub(super) fn forked(pid: u32, time: Time, shared_parent: &Shared<Self>) -> Self {
+        let parent = shared_parent.borrow();
+        // A parent outside our PID namespace comes as 0, and tells nothing.
+        let is_known = parent.is_known && parent.pid != 0;
+        let oldest_unknown = || parent.unknown_parent.clone().unwrap_or_else(|| shared_parent.clone());
+        Self {
+            ancestors: [parent.pid].iter().chain(&parent.ancestors).copied().take(MAX_ANCESTORS).collect(),
+            space: parent.space.inherit(),
+            is_kernel_thread: is_known && parent.is_kernel_thread,
+            exe: parent.exe.clone(),
+            is_known,
+            unknown_parent: (!parent.is_known).then(oldest_unknown),
+            may_have_exited: false,
+            ..Self::unknown(pid, time)
+        }
+    }
+
+    pub(super) fn executed(&self, time: Time) -> Self {
+        Self {
+            ancestors: self.ancestors.clone(),
+            is_known: true,
+            may_have_exited: false,
+            ..Self::unknown(self.pid, time)
+        }
+    }
+
+    /// Returns the key of its table in the kernel.
+    pub(super) fn end(&mut self, time: Time) -> Option<u64> {
+        self.until.get_or_insert(time);
+        self.image_key
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.until.is_some()
+    }
+
+    /// Exit records are of threads, and the main one may be the first to go.
+    pub(super) fn has_gone(&self) -> bool {
+        self.may_have_exited
+            && Pid::from_raw(self.pid as i32).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+    }
+
+    pub fn exe(&self) -> Option<&Path> {
+        match &**self.exe.as_ref()? {
+            Backing::File { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn is_exe(&self, mapping: &Mapping) -> bool {
+        self.exe.as_ref() == Some(&mapping.backing)
+    }
+
+    /// Returns whether the mapping changes what some address means.
+    pub(super) fn map(&mut self, mapping: Mapping) -> bool {
+        if self.is_known && self.exe.is_none() && matches!(*mapping.backing, Backing::File { .. }) {
+            self.exe = Some(mapping.backing.clone());
+        }
+        // A program cannot unload itself: anonymous code over its own is that code, moved to huge pages.
+        let old = self.space.find(mapping.range.start, mapping.since);
+        if *mapping.backing == Backing::Anonymous
+            && old.is_some_and(|old| self.is_exe(old) && mapping.range.end <= old.range.end)
+        {
+            return false;
+        }
+        self.space.insert(mapping)
+    }
+
+    /// The process whose /proc should be read before a sample at `time` is resolved, if any: this one, or when that
+    /// has failed its unknown parent. With `has_gap`, the sample has an address in no mapping, as `mremap` leaves.
+    pub fn snapshot_wanted(this: &Shared<Self>, time: Time, has_gap: bool) -> Option<Shared<Self>> {
+        let mut process = this.borrow_mut();
+        let is_due = |process: &Self| !process.has_ended() && time >= process.next_snapshot;
+        if let Some(parent) = process.unknown_parent.take_if(|parent| parent.borrow().is_known) {
+            process.learn_from(&parent.borrow());
+        }
+        if process.is_known && !has_gap {
+            return None;
+        }
+        if is_due(&process) {
+            return Some(this.clone());
+        }
+        process.unknown_parent.clone().filter(|parent| is_due(&parent.borrow()))
+    }
+
+    fn learn_from(&mut self, parent: &Self) {
+        for mapping in parent.space.current().iter().filter(|mapping| mapping.since <= self.since) {
+            self.space.fill_in(mapping);
+        }
+        (self.exe, self.is_kernel_thread, self.is_known) = (parent.exe.clone(), parent.is_kernel_thread, true);
+    }
+
+    /// Takes what /proc said, unless it was of another program. All records up to `now` must have been applied.
+    pub fn accept_snapshot(&mut self, snapshot: Option<Snapshot>, expected_comm: Option<&[u8]>, now: Time) {
+        // /proc gives kernel workers longer names than samples have.
+        let is_ours = |found: &Snapshot| found.is_kernel_thread || expected_comm.is_none_or(|comm| comm == found.comm);
+        if let Some(snapshot) = snapshot.filter(|snapshot| is_ours(snapshot) && !self.has_ended()) {
+            self.seed(&snapshot);
+        }
+        self.next_snapshot = now + if self.is_known { SNAPSHOT_INTERVAL_NANOS } else { RETRY_INTERVAL_NANOS };
+    }
+
+    fn seed(&mut self, snapshot: &Snapshot) {
+        let backing =
+            |line: &MapsLine| Backing::new(line.device, line.inode, without_deleted_mark(Path::new(&line.path)));
+        self.exe = self.exe.take().or(snapshot.exe.as_ref().map(backing).map(Rc::new));
+        for line in &snapshot.mappings {
+            let mut mapping = Mapping::new(line.range.clone(), line.file_offset, backing(line), 0);
+            let is_in_text = line.range.start < snapshot.text.end && snapshot.text.start < line.range.end;
+            if let Some(exe) = self.exe.as_ref().filter(|_| is_in_text && *mapping.backing == Backing::Anonymous) {
+                (mapping.backing, mapping.to_offset, mapping.is_moved_text) =
+                    (exe.clone(), snapshot.text.start.wrapping_neg(), true);
+            }
+            self.space.fill_in(&mapping);
+        }
+        if self.ancestors.is_empty() {
+            self.ancestors.push(snapshot.parent);
+        }
+        (self.is_kernel_thread, self.is_known, self.unknown_parent) = (snapshot.is_kernel_thread, true, None);
+    }
+}

@@ -1,0 +1,207 @@
+//! A process's executable mappings, and those that it used to have.
+
+use std::{
+    ffi::OsStr,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use crate::clock::Time;
+
+/// The kernel's own default limit is 65,530 mappings of all kinds. `munmap` goes unreported, so ours can pile up.
+const MAX_MAPPINGS: usize = 16 << 10;
+const MAX_REPLACED: usize = 1024;
+
+/// What holds a mapping's code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// The device and inode are as the mapping has them, which on overlayfs and btrfs is not as `stat` has them.
+    File {
+        device: u64,
+        inode: u64,
+        path: PathBuf,
+    },
+    Vdso,
+    Anonymous,
+}
+
+impl Backing {
+    pub fn new(device: u64, inode: u64, name: &Path) -> Self {
+        let bytes = name.as_os_str().as_bytes();
+        // Shared and huge anonymous memory have inodes too.
+        let is_anonymous =
+            [&b"/anon_hugepage"[..], b"/dev/zero", b"/SYSV", b"//anon"].iter().any(|p| bytes.starts_with(p));
+        match bytes {
+            b"[vdso]" => Self::Vdso,
+            [b'/', ..] if inode != 0 && !is_anonymous => {
+                let path = if bytes.starts_with(b"/memfd:") { without_deleted_mark(name) } else { name };
+                Self::File { device, inode, path: path.to_owned() }
+            }
+            _ => Self::Anonymous,
+        }
+    }
+}
+
+/// `path` without the mark that the kernel adds for an unlinked file. A real name may end the same way, so this is not
+/// for a file that is just being mapped, which is hardly ever unlinked.
+pub(super) fn without_deleted_mark(path: &Path) -> &Path {
+    path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map_or(path, |rest| Path::new(OsStr::from_bytes(rest)))
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    /// Stands for one `mmap`: the same in forked children and in what is left of a partly replaced mapping.
+    pub id: u64,
+    pub range: Range<u64>,
+    /// What to add to an address to get its offset in the file.
+    pub to_offset: u64,
+    pub backing: Rc<Backing>,
+    /// When it was made. For one that was found in /proc, a time before any sample that it may serve.
+    pub since: Time,
+    /// Whether it took the place of a file's code, whose rules the kernel may still hold.
+    pub replaced_code: bool,
+    /// The code was copied to anonymous memory, so `to_offset` counts from the start of the program's code instead.
+    pub is_moved_text: bool,
+}
+
+impl Mapping {
+    pub fn new(range: Range<u64>, file_offset: u64, backing: Backing, since: Time) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            to_offset: file_offset.wrapping_sub(range.start),
+            range,
+            backing: Rc::new(backing),
+            since,
+            replaced_code: false,
+            is_moved_text: false,
+        }
+    }
+
+    fn part(&self, range: Range<u64>) -> Option<Self> {
+        (!range.is_empty()).then(|| Self { range, ..self.clone() })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    /// In order of address, without overlaps. Shared with the parent until either changes.
+    current: Rc<Vec<Mapping>>,
+    /// With the time until which each held, oldest first.
+    replaced: Vec<(Mapping, Time)>,
+}
+
+impl AddressSpace {
+    /// A forked child's.
+    pub fn inherit(&self) -> Self {
+        Self { current: self.current.clone(), replaced: Vec::new() }
+    }
+
+    pub fn current(&self) -> &[Mapping] {
+        &self.current
+    }
+
+    /// The mapping that held `address` at `time`.
+    pub fn find(&self, address: u64, time: Time) -> Option<&Mapping> {
+        let holds = |mapping: &&Mapping| mapping.range.contains(&address) && mapping.since <= time;
+        let index = self.current.partition_point(|mapping| mapping.range.end <= address);
+        let replaced =
+            || self.replaced.iter().filter(|(_, until)| time < *until).map(|(mapping, _)| mapping).find(holds);
+        self.current.get(index).filter(holds).or_else(replaced)
+    }
+
+    /// Puts `mapping` in the place of whatever it overlaps. Returns whether that changes what some address means.
+    pub fn insert(&mut self, mut mapping: Mapping) -> bool {
+        let overlap = self.overlap(&mapping.range);
+        let is_anonymous = |mapping: &Mapping| *mapping.backing == Backing::Anonymous;
+        let old = &self.current[overlap.clone()];
+        let (start, end) = (mapping.range.start, mapping.range.end);
+        let changes_meaning = !old.is_empty() && !(is_anonymous(&mapping) && old.iter().all(is_anonymous));
+        // A JIT flips the protection of its pages all the time, and each flip is reported as a mapping.
+        if !changes_meaning && old.first().is_some_and(|old| old.range.start <= start && end <= old.range.end) {
+            return false;
+        }
+        mapping.replaced_code = changes_meaning;
+        let before = old.first().and_then(|old| old.part(old.range.start..start));
+        let after = old.last().and_then(|old| old.part(end..old.range.end));
+        let since = mapping.since;
+        let current = Rc::make_mut(&mut self.current);
+        self.replaced
+            .extend(current.splice(overlap, before.into_iter().chain([mapping]).chain(after)).map(|old| (old, since)));
+        self.replaced.drain(..self.replaced.len().saturating_sub(MAX_REPLACED));
+        if current.len() > MAX_MAPPINGS {
+            // Those that still exist come back from /proc when a sample asks for them.
+            let mut ages: Vec<u64> = current.iter().map(|mapping| mapping.id).collect();
+            let (_, median, _) = ages.select_nth_unstable(MAX_MAPPINGS / 2);
+            current.retain(|mapping| mapping.id >= *median);
+        }
+        changes_meaning
+    }
+
+    /// Adds the parts of `mapping` of which nothing is known yet: /proc never overwrites history.
+    pub fn fill_in(&mut self, mapping: &Mapping) {
+        let known = &self.current[self.overlap(&mapping.range)];
+        let gap_starts = [mapping.range.start].into_iter().chain(known.iter().map(|known| known.range.end));
+        let gap_ends = known.iter().map(|known| known.range.start).chain([mapping.range.end]);
+        let parts: Vec<_> = gap_starts.zip(gap_ends).filter_map(|(start, end)| mapping.part(start..end)).collect();
+        for part in parts {
+            self.insert(part);
+        }
+    }
+
+    /// Forgets what no sample from `time` on can need.
+    pub fn forget_before(&mut self, time: Time) {
+        self.replaced.retain(|(_, until)| *until >= time);
+        self.replaced.shrink_to(self.replaced.len() * 2);
+    }
+
+    /// A shared list counts in equal parts for those who share it.
+    pub fn heap_bytes(&self) -> usize {
+        const BACKING_BYTES: usize = 128;
+        let each = size_of::<Mapping>() + BACKING_BYTES;
+        self.current.len() * each / Rc::strong_count(&self.current) + self.replaced.len() * each
+    }
+
+    fn overlap(&self, range: &Range<u64>) -> Range<usize> {
+        let first = self.current.partition_point(|mapping| mapping.range.end <= range.start);
+        first..self.current.partition_point(|mapping| mapping.range.start < range.end).max(first)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(inode: u64, range: Range<u64>, since: Time) -> Mapping {
+        Mapping::new(range, 0, Backing::new(1, inode, Path::new("/lib.so")), since)
+    }
+
+    fn inode_at(space: &AddressSpace, address: u64, time: Time) -> Option<u64> {
+        match *space.find(address, time)?.backing {
+            Backing::File { inode, .. } => Some(inode),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn a_sample_sees_the_mappings_of_its_own_moment() {
+        let mut space = AddressSpace::default();
+        assert!(!space.insert(file(1, 100..400, 10)));
+        assert!(space.insert(file(2, 200..300, 20)));
+        let seen = [(250, 9), (250, 19), (250, 20), (199, 20), (300, 20), (400, 20)];
+        let inodes = seen.map(|(address, time)| inode_at(&space, address, time));
+        assert_eq!(inodes, [None, Some(1), Some(2), Some(1), Some(1), None]);
+    }
+
+    #[test]
+    fn proc_fills_only_gaps() {
+        let mut space = AddressSpace::default();
+        space.insert(file(1, 200..300, 10));
+        space.fill_in(&file(2, 100..400, 0));
+        assert_eq!([150, 250, 350].map(|address| inode_at(&space, address, 15)), [Some(2), Some(1), Some(2)]);
+        assert_eq!(inode_at(&space, 250, 5), None);
+    }
+}

@@ -1,0 +1,167 @@
+//! Processes over time: who had which PID, and what they had mapped.
+//!
+//! It all comes from perf's side-band records, which is how a process that has already exited is still named. /proc
+//! fills in for processes that were there first, and after records were lost.
+
+mod labels;
+mod life;
+mod mapping;
+
+use std::{cell::RefCell, rc::Rc};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+pub use self::{
+    labels::Labeler,
+    life::Process,
+    mapping::{Backing, Mapping},
+};
+use crate::clock::Time;
+
+pub type Shared<T> = Rc<RefCell<T>>;
+
+pub fn shared<T>(value: T) -> Shared<T> {
+    Rc::new(RefCell::new(value))
+}
+
+/// A thread goes on running for a moment after its exit record, and a sample is stamped a moment before it is sent.
+const GRACE_NANOS: u64 = 500_000_000;
+
+#[derive(Debug)]
+pub enum Change {
+    Forked { parent: u32 },
+    Executed,
+    Mapped(Mapping),
+    Renamed,
+    ThreadExited,
+}
+
+#[derive(Default)]
+pub struct Tracker {
+    /// The lives of each PID, oldest first.
+    by_pid: HashMap<u32, SmallVec<[Shared<Process>; 2]>>,
+}
+
+impl Tracker {
+    /// Returns the key of a table in the kernel that the change has made wrong or useless.
+    pub fn apply(&mut self, pid: u32, time: Time, change: Change) -> Option<u64> {
+        match change {
+            Change::Forked { parent } => {
+                let parent = self.at(parent, time);
+                self.begin(Process::forked(pid, time, &parent))
+            }
+            Change::Executed => {
+                let executed = self.at(pid, time).borrow().executed(time);
+                self.begin(executed)
+            }
+            Change::Mapped(mapping) => {
+                let process = self.at(pid, time);
+                let mut process = process.borrow_mut();
+                process.map(mapping).then_some(process.image_key?)
+            }
+            // The new name may end an exclusion.
+            Change::Renamed => self.by_pid.get(&pid)?.last()?.borrow().image_key,
+            Change::ThreadExited => {
+                self.by_pid.get(&pid)?.last()?.borrow_mut().may_have_exited = true;
+                None
+            }
+        }
+    }
+
+    /// The process that a sample is of. `image_key` is absent for a sample from the middle of an exec.
+    pub fn sampled(&mut self, pid: u32, time: Time, image_key: Option<u64>) -> Shared<Process> {
+        let process = self.at(pid, time);
+        let Some(key) = image_key else { return process };
+        if *process.borrow_mut().image_key.get_or_insert(key) == key {
+            return process;
+        }
+        // We missed an exec or the reuse of a PID.
+        self.begin(Process::unknown(pid, time));
+        self.sampled(pid, time, image_key)
+    }
+
+    /// After lost records nothing is certain. Returns the keys of all tables in the kernel.
+    pub fn forget_all(&mut self, time: Time) -> Vec<u64> {
+        self.by_pid.drain().flat_map(|(_, lives)| lives).filter_map(|process| process.borrow_mut().end(time)).collect()
+    }
+
+    /// Forgets what no sample after `watermark` can need. Returns the keys of the tables of processes that have gone.
+    pub fn sweep(&mut self, watermark: Time) -> Vec<u64> {
+        let (horizon, mut keys) = (watermark.saturating_sub(GRACE_NANOS), Vec::new());
+        self.by_pid.retain(|_, lives| {
+            lives.retain(|process| {
+                let mut process = process.borrow_mut();
+                process.space.forget_before(horizon);
+                if process.until.is_none() && process.has_gone() {
+                    keys.extend(process.end(watermark));
+                }
+                process.until.is_none_or(|until| until >= horizon)
+            });
+            !lives.is_empty()
+        });
+        self.by_pid.shrink_to(self.by_pid.len() * 4);
+        keys
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_pid.len()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.by_pid.values().flatten().map(|process| size_of::<Process>() + process.borrow().space.heap_bytes()).sum()
+    }
+
+    fn at(&mut self, pid: u32, time: Time) -> Shared<Process> {
+        let lives = self.by_pid.entry(pid).or_default();
+        lives.iter().rfind(|process| process.borrow().since <= time).cloned().unwrap_or_else(|| {
+            let mut process = Process::unknown(pid, 0);
+            process.until = lives.first().map(|next| next.borrow().since);
+            lives.insert(0, shared(process));
+            lives[0].clone()
+        })
+    }
+
+    fn begin(&mut self, process: Process) -> Option<u64> {
+        let lives = self.by_pid.entry(process.pid).or_default();
+        let index = lives.partition_point(|life| life.borrow().since <= process.since);
+        let old_key = lives[..index].last().and_then(|previous| previous.borrow_mut().end(process.since));
+        lives.insert(index, shared(process));
+        old_key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    fn map(tracker: &mut Tracker, pid: u32, time: Time, path: &str) {
+        let mapping = Mapping::new(0x1000..0x2000, 0, Backing::new(1, time, Path::new(path)), time);
+        tracker.apply(pid, time, Change::Mapped(mapping));
+    }
+
+    #[test]
+    fn a_sample_is_of_the_program_that_had_its_pid_at_the_time() {
+        let mut tracker = Tracker::default();
+        tracker.apply(1, 10, Change::Executed);
+        map(&mut tracker, 1, 11, "/bin/sh");
+        tracker.apply(2, 20, Change::Forked { parent: 1 });
+        tracker.apply(2, 30, Change::Executed);
+        map(&mut tracker, 2, 31, "/bin/ls");
+        tracker.apply(2, 40, Change::ThreadExited);
+        tracker.apply(2, 50, Change::Forked { parent: 1 });
+        let exes = [25, 35, 45, 55].map(|time| tracker.sampled(2, time, None).borrow().exe().unwrap().to_owned());
+        assert_eq!(exes, ["/bin/sh", "/bin/ls", "/bin/ls", "/bin/sh"].map(Path::new));
+    }
+
+    #[test]
+    fn a_missed_exec_leaves_nothing_of_the_old_program() {
+        let mut tracker = Tracker::default();
+        tracker.apply(1, 10, Change::Executed);
+        map(&mut tracker, 1, 11, "/bin/sh");
+        assert!(tracker.sampled(1, 20, Some(5)).borrow().space.find(0x1800, 20).is_some());
+        assert!(tracker.sampled(1, 30, Some(7)).borrow().space.find(0x1800, 30).is_none());
+    }
+}

@@ -1,0 +1,147 @@
+//! Finds the offsets of kernel structure members in the kernel's BTF.
+//!
+//! aya does not expose members, and a full parser takes ten times as long as this one pass over the type headers.
+
+use anyhow::{Context, Result};
+use profiler_common::config::Offsets;
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+/// Typedefs, qualifiers and type tags, which stand for the type that they name.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+
+pub struct Btf<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// Where each type starts in `types`; type IDs count from 1.
+    starts: Vec<usize>,
+    structs: Vec<usize>,
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+impl<'a> Btf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let section = |at| {
+            bytes.get(word(bytes, 4)? as usize + word(bytes, at)? as usize..)?.get(..word(bytes, at + 4)? as usize)
+        };
+        let mut btf = Self { types: section(8)?, strings: section(16)?, starts: Vec::new(), structs: Vec::new() };
+        let mut at = 0;
+        while at < btf.types.len() {
+            let (kind, count) = btf.shape(at)?;
+            btf.starts.push(at);
+            if kind == STRUCT {
+                btf.structs.push(at);
+            }
+            at += 12
+                + match kind {
+                    1 | 14 | 17 => 4,
+                    3 => 12,
+                    STRUCT | UNION | 15 | 19 => 12 * count,
+                    ENUM | 13 => 8 * count,
+                    _ => 0,
+                };
+        }
+        Some(btf)
+    }
+
+    /// The offsets that the eBPF programs need.
+    pub fn offsets(&self) -> Result<Offsets> {
+        let task = |path| self.offset("task_struct", path);
+        Ok(Offsets {
+            task_flags: task("flags")?,
+            task_stack: task("stack")?,
+            task_mm: task("mm")?,
+            task_pid: task("pid")?,
+            task_tgid: task("tgid")?,
+            task_group_leader: task("group_leader")?,
+            task_thread_pid: task("thread_pid")?,
+            task_start_time: task("start_time")?,
+            task_exec_count: task("self_exec_id")?,
+            task_comm: task("comm")?,
+            task_cgroups: task("cgroups")?,
+            task_thread_pointer: task(if cfg!(target_arch = "x86_64") {
+                "thread.fsbase"
+            } else {
+                "thread.uw.tp_value"
+            })?,
+            task_run_delay: task("sched_info.run_delay").unwrap_or(0),
+            mm_end_code: self.offset("mm_struct", "end_code")?,
+            mm_start_stack: self.offset("mm_struct", "start_stack")?,
+            pid_level: self.offset("pid", "level")?,
+            pid_numbers: self.offset("pid", "numbers")?,
+            upid_bytes: self.find_struct("upid").and_then(|at| word(self.types, at + 8)).context("no struct upid")?,
+            upid_nr: self.offset("upid", "nr")?,
+            upid_namespace: self.offset("upid", "ns")?,
+            namespace_inode: self.offset("pid_namespace", "ns.inum")?,
+            css_cgroup: self.offset("cgroup_subsys_state", "cgroup")?,
+            css_parent: self.offset("cgroup_subsys_state", "parent")?,
+            cgroup_node: self.offset("cgroup", "kn")?,
+            node_id: self.offset("kernfs_node", "id")?,
+            padding: 0,
+        })
+    }
+
+    /// The byte offset of a member, or with dots of a member's member.
+    pub fn offset(&self, structure: &str, path: &str) -> Result<u32> {
+        let follow = |(offset, at), name| self.member(at, name, 0).map(|(inner, at)| (offset + inner, at));
+        let found = self.find_struct(structure).and_then(|at| path.split('.').try_fold((0, at), follow));
+        found.map(|(offset, _)| offset).with_context(|| format!("the kernel's BTF has no {structure}.{path}"))
+    }
+
+    /// The value of an enumeration constant.
+    pub fn constant(&self, name: &str) -> Option<u32> {
+        self.starts.iter().find_map(|at| {
+            let (_, count) = self.shape(*at).filter(|(kind, _)| *kind == ENUM)?;
+            let entry = (0..count).map(|index| at + 12 + 8 * index).find(|entry| self.is_named(*entry, name))?;
+            word(self.types, entry + 4)
+        })
+    }
+
+    /// A type's kind and its number of members.
+    fn shape(&self, at: usize) -> Option<(u32, usize)> {
+        word(self.types, at + 4).map(|info| (info >> 24 & 0x1f, (info & 0xffff) as usize))
+    }
+
+    fn is_named(&self, at: usize, name: &str) -> bool {
+        let text = word(self.types, at).and_then(|offset| self.strings.get(offset as usize..));
+        text.and_then(|text| text.strip_prefix(name.as_bytes())).is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn find_struct(&self, name: &str) -> Option<usize> {
+        self.structs.iter().copied().find(|at| self.is_named(*at, name))
+    }
+
+    /// Where the type `id` starts, seen through aliases.
+    fn resolve(&self, mut id: u32) -> Option<usize> {
+        for _ in 0..16 {
+            let at = *self.starts.get(id.checked_sub(1)? as usize)?;
+            if !ALIASES.contains(&self.shape(at)?.0) {
+                return Some(at);
+            }
+            id = word(self.types, at + 8)?;
+        }
+        None
+    }
+
+    /// The offset and type of a member, which may be inside anonymous members.
+    fn member(&self, at: usize, name: &str, depth: u32) -> Option<(u32, usize)> {
+        let (_, count) = self.shape(at).filter(|(kind, _)| [STRUCT, UNION].contains(kind) && depth < 8)?;
+        (0..count).map(|index| at + 12 + 12 * index).find_map(|member| {
+            let offset = (word(self.types, member + 8)? & 0xff_ffff) / 8;
+            let member_type = || self.resolve(word(self.types, member + 4)?);
+            if self.is_named(member, name) {
+                Some((offset, member_type()?))
+            } else if self.is_named(member, "") {
+                self.member(member_type()?, name, depth + 1).map(|(inner, at)| (offset + inner, at))
+            } else {
+                None
+            }
+        })
+    }
+}

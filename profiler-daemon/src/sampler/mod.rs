@@ -1,0 +1,277 @@
+//! All that touches BPF and perf: loading, attaching, draining, and publishing tables to the kernel.
+
+mod btf;
+mod cpus;
+pub mod host;
+mod mapped;
+mod perf;
+mod programs;
+mod sample;
+mod shelf;
+pub mod side_band;
+mod target;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::atomic::Ordering,
+};
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, PerCpuArray, RingBuf};
+use profiler_common::{
+    config::{Counter, Counters, Lane, THINNER_BUDGET},
+    thinner::WINDOW_NANOS,
+};
+use rustix::event::epoll;
+
+use self::{cpus::Cpus, mapped::Mapped, programs::Programs, side_band::SideBand};
+pub use self::{
+    programs::address_mask,
+    sample::RawSample,
+    shelf::Shelf,
+    target::{Event, Scope},
+};
+use crate::clock::Time;
+
+/// What cannot change while a sampler runs.
+pub struct Settings {
+    pub scope: Scope,
+    /// `None` to sample only waits.
+    pub event: Option<Event>,
+    pub off_cpu: bool,
+    pub frequency_hz: u32,
+    pub ring_bytes: Option<u32>,
+    pub memory_budget_bytes: u64,
+    pub allow_unsafe_kernel: bool,
+}
+
+/// The memory that the kernel holds for us.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Sizes {
+    pub ring_bytes: u32,
+    pub rules_bytes: u32,
+    pub processes_bytes: u32,
+    pub side_band_bytes_per_cpu: u32,
+    cpus: u32,
+}
+
+impl Sizes {
+    /// Grows with the samples a second, and takes at most about half of the budget.
+    pub fn new(cpus: u32, frequency_hz: u32, ring_bytes: Option<u32>, budget_bytes: u64) -> Self {
+        const MIB: u64 = 1 << 20;
+        let fit = |wanted: u64, least: u64, share: u64| {
+            1 << wanted.next_power_of_two().min(budget_bytes / share).clamp(least, 1024 * MIB).ilog2()
+        };
+        // Enough for a second of ordinary samples, or for some tens of milliseconds of stack copies.
+        let per_second = u64::from(cpus) * u64::from(frequency_hz);
+        let page = rustix::param::page_size() as u32;
+        Self {
+            ring_bytes: match ring_bytes {
+                Some(bytes) => bytes.clamp(page, 1 << 30).next_power_of_two(),
+                None => fit((per_second * 2048).max(4 * MIB), MIB, 4),
+            },
+            rules_bytes: fit(u64::from(cpus).clamp(4, 16) * MIB, MIB, 16),
+            processes_bytes: fit(u64::from(cpus) * MIB / 32, MIB / 2, 64),
+            side_band_bytes_per_cpu: fit(MIB / 2, 32 << 10, 8 * u64::from(cpus)),
+            cpus,
+        }
+    }
+
+    /// With the programs' scratch space on each CPU and the bitmap of the scope.
+    pub fn total_bytes(&self) -> u64 {
+        let per_cpu = u64::from(self.side_band_bytes_per_cpu) + (100 << 10);
+        let shared = [self.ring_bytes, self.rules_bytes, self.processes_bytes, 640 << 10];
+        shared.into_iter().map(u64::from).sum::<u64>() + per_cpu * u64::from(self.cpus)
+    }
+}
+
+/// The tables by which the kernel walks stacks.
+pub struct Shelves {
+    pub rules: Shelf,
+    pub processes: Shelf,
+}
+
+pub struct Sampler {
+    // First, so that nothing runs the programs any more when the rest goes.
+    cpus: Cpus,
+    programs: Programs,
+    samples: RingBuf<MapData>,
+    counters: PerCpuArray<MapData, Counters>,
+    control: Mapped,
+    logger: programs::Logger,
+    poller: OwnedFd,
+    sizes: Sizes,
+    wants_off_cpu: bool,
+    /// As it was asked for, and as the kernel allows.
+    wanted_hz: u32,
+    frequency_hz: u32,
+    /// Side-band records that were drained before their time had come.
+    early: Vec<(Time, SideBand)>,
+    words: Vec<u64>,
+}
+
+impl Sampler {
+    /// Loads the programs and starts to follow processes. Sampling starts with [`Self::set_frequency`].
+    pub fn start(settings: &Settings) -> Result<(Self, Shelves)> {
+        host::check_privileges()?;
+        host::check_lockdown()?;
+        if !settings.allow_unsafe_kernel {
+            host::check_kernel_is_safe()?;
+        }
+        let cpu_count = cpus::online_cpus()?.len() as u32;
+        let sizes = Sizes::new(cpu_count, settings.frequency_hz, settings.ring_bytes, settings.memory_budget_bytes);
+        let mut programs = Programs::load(settings, &sizes)?;
+        let event_program = programs.load_event_program()?;
+        if let Scope::Processes(pids) = &settings.scope {
+            programs.follow_forks()?;
+            list_in_scope(&programs.map_array("SCOPE")?, pids)?;
+        }
+        let shelves = Shelves {
+            rules: Shelf::new(programs.map_array("RULES")?),
+            processes: Shelf::new(programs.map_array("PROCESSES")?),
+        };
+        let samples: RingBuf<MapData> = programs.take_map("SAMPLES")?;
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC).context("cannot create an epoll instance")?;
+        // Edge-triggered, or every sample that waits for our timer would count as a wake-up.
+        epoll::add(&poller, &samples, epoll::EventData::new_u64(0), epoll::EventFlags::IN | epoll::EventFlags::ET)?;
+        let side_band_bytes = sizes.side_band_bytes_per_cpu as usize;
+        let sampler = Self {
+            cpus: Cpus::open(event_program, settings.event, side_band_bytes, poller.try_clone()?)?,
+            counters: programs.take_map("COUNTERS")?,
+            control: programs.map_array("CONTROL")?,
+            logger: programs.logger()?,
+            programs,
+            samples,
+            poller,
+            sizes,
+            wants_off_cpu: settings.off_cpu,
+            wanted_hz: 0,
+            frequency_hz: 0,
+            early: Vec::new(),
+            words: Vec::new(),
+        };
+        Ok((sampler, shelves))
+    }
+
+    /// Samples each CPU this often, as far as the kernel allows; 0 stops all sampling.
+    pub fn set_frequency(&mut self, wanted_hz: u32) -> Result<()> {
+        if wanted_hz == self.wanted_hz {
+            return Ok(());
+        }
+        let limit = host::sysctl("perf_event_max_sample_rate").map_or(u32::MAX, |limit| limit.clamp(1, 100_000) as u32);
+        let frequency_hz = wanted_hz.min(limit);
+        if frequency_hz < wanted_hz {
+            tracing::warn!(
+                "sampling at {frequency_hz} Hz, not {wanted_hz}: kernel.perf_event_max_sample_rate allows no more"
+            );
+        }
+        // Ten times the frequency: these events come in bursts, and most CPUs see none.
+        let budget = (u64::from(frequency_hz) * 10 * WINDOW_NANOS / 1_000_000_000).clamp(4, 400);
+        self.control.set(THINNER_BUDGET, budget);
+        if self.wants_off_cpu && (frequency_hz == 0) != (self.frequency_hz == 0) {
+            self.programs.set_off_cpu(frequency_hz > 0)?;
+        }
+        self.frequency_hz = frequency_hz;
+        self.cpus.set_frequency(frequency_hz)?;
+        self.wanted_hz = wanted_hz;
+        Ok(())
+    }
+
+    pub fn frequency_hz(&self) -> u32 {
+        self.frequency_hz
+    }
+
+    pub fn cpu_count(&self) -> usize {
+        self.cpus.count()
+    }
+
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    /// An epoll instance that wakes when a ring needs attention. The caller may add to it.
+    pub fn poller(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+
+    /// The side-band records up to `watermark`, in order of time.
+    ///
+    /// The watermark must be read from the clock before the call. Whatever caused a record was then written before it,
+    /// so no exit comes ahead of its fork, although they lie in the rings of different CPUs.
+    pub fn drain_side_band(&mut self, watermark: Time) -> impl Iterator<Item = (Time, SideBand)> {
+        self.words.clear();
+        let overflowed = self.cpus.rings().filter(|ring| ring.drain(&mut self.words)).count() > 0;
+        side_band::decode(bytemuck::cast_slice(&self.words), &mut self.early);
+        if overflowed {
+            self.early.push((watermark, SideBand::Lost));
+        }
+        self.early.sort_by_key(|(time, _)| *time);
+        let due = self.early.partition_point(|(time, _)| *time <= watermark);
+        self.early.drain(..due)
+    }
+
+    /// Hands over the samples up to `watermark`, and returns whether a later one is waiting.
+    pub fn drain_samples(&mut self, watermark: Time, mut take: impl FnMut(RawSample)) -> bool {
+        self.logger.flush();
+        while let Some(record) = self.samples.next() {
+            let Some(sample) = bytemuck::try_cast_slice(&record).ok().and_then(RawSample::parse) else { continue };
+            if sample.header.time > watermark {
+                // Dropping the record is what consumes it.
+                std::mem::forget(record);
+                return true;
+            }
+            take(sample);
+        }
+        false
+    }
+
+    /// What the programs have counted, on all CPUs together.
+    pub fn counted(&self) -> impl Fn(Counter) -> u64 + use<> {
+        let mut totals = Counters::default();
+        for counters in [Lane::Event, Lane::OffCpu].into_iter().flat_map(|lane| self.counters_by_cpu(lane)) {
+            totals.iter_mut().zip(counters).for_each(|(total, count)| *total += count);
+        }
+        move |counter| totals[counter as usize]
+    }
+
+    /// Samples CPUs that have come online. What happened on them until now is reported as lost side-band records.
+    pub fn follow_hot_plug(&mut self) {
+        let counters = self.counters_by_cpu(Lane::Event);
+        let ticks = |cpu| counters.get(cpu as usize).map_or(0, |counters| counters[Counter::Seen as usize]);
+        if self.cpus.follow_hot_plug(ticks) {
+            self.early.push((crate::clock::now(), SideBand::Lost));
+        }
+    }
+
+    fn counters_by_cpu(&self, lane: Lane) -> Vec<Counters> {
+        self.counters.get(&(lane as u32), 0).map(|values| values.to_vec()).unwrap_or_default()
+    }
+}
+
+/// The roots come first, so that the kernel already adds their children while we look for the rest.
+fn list_in_scope(bitmap: &Mapped, pids: &[u32]) -> Result<()> {
+    let add = |pid: &u32| {
+        let word = bitmap.words().get(*pid as usize / 64);
+        word.is_some_and(|word| word.fetch_or(1 << (pid % 64), Ordering::Relaxed) >> (pid % 64) & 1 == 0)
+    };
+    let roots = pids.iter().map(|pid| target::process_of(*pid)).collect::<Result<Vec<_>>>()?;
+    let mut added = roots.iter().filter(|pid| add(pid)).count();
+    // A descendant may fork between our seeing it and adding it.
+    while added > 0 {
+        added = target::descendants(&roots).iter().filter(|pid| add(pid)).count();
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_grow_with_the_cpus_and_stay_within_the_budget() {
+        let budget = 256 << 20;
+        let sizes = [2, 32, 256].map(|cpus| Sizes::new(cpus, 97, None, budget));
+        assert_eq!(sizes.each_ref().map(|sizes| sizes.ring_bytes >> 20), [4, 8, 64]);
+        assert!(sizes.iter().all(|sizes| sizes.total_bytes() < budget * 6 / 10), "{sizes:?}");
+    }
+}

@@ -1,0 +1,159 @@
+//! Loads the eBPF programs. Nothing is pinned, so they leave the kernel with our descriptors.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::Map,
+    programs::{KProbe, PerfEvent, ProgramError, RawTracePoint},
+};
+use profiler_common::config::{Config, PID_LIMIT};
+
+use super::{
+    Settings, Sizes,
+    btf::Btf,
+    host,
+    mapped::Mapped,
+    target::{Event, Scope},
+};
+
+#[cfg(target_arch = "x86_64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/aarch64.o");
+
+/// How many threads may be waiting at once. Only those that exist take memory.
+const MAX_WAITING_THREADS: u32 = 128 << 10;
+
+pub struct Programs {
+    ebpf: Ebpf,
+}
+
+impl Programs {
+    /// Creates the maps. The programs are verified as they are asked for.
+    pub fn load(settings: &Settings, sizes: &Sizes) -> Result<Self> {
+        let mut config = Config {
+            address_mask: address_mask(),
+            ring_bytes: sizes.ring_bytes.into(),
+            thin_event: settings.event.is_some_and(Event::is_thinned).into(),
+            ..Config::default()
+        };
+        {
+            let bytes = host::read_btf()?;
+            let btf = Btf::parse(&bytes).context("the kernel's BTF is malformed")?;
+            config.offsets = btf.offsets()?;
+            settings.scope.configure(&mut config, &btf)?;
+        }
+        let lists_processes = matches!(settings.scope, Scope::Processes(_));
+        let log_level =
+            if tracing::enabled!(tracing::Level::DEBUG) { aya_log::Level::Debug } else { aya_log::Level::Info };
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
+            .override_global(aya_log::LEVEL, &(log_level as u8), false)
+            .map_max_entries("SAMPLES", sizes.ring_bytes)
+            .map_max_entries("RULES", sizes.rules_bytes / 8)
+            .map_max_entries("PROCESSES", sizes.processes_bytes / 8)
+            .map_max_entries("SCOPE", if lists_processes { PID_LIMIT / 64 } else { 1 })
+            .map_max_entries("WAITS", if settings.off_cpu { MAX_WAITING_THREADS } else { 1 })
+            .load(OBJECT)
+            .map_err(|error| explain("create the eBPF maps", error.into()))?;
+        Ok(Self { ebpf })
+    }
+
+    pub fn take_map<T: TryFrom<Map, Error = aya::maps::MapError>>(&mut self, name: &str) -> Result<T> {
+        Ok(self.ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
+    }
+
+    pub fn map_array(&self, name: &str) -> Result<Mapped> {
+        let Some(Map::Array(array)) = self.ebpf.map(name) else { anyhow::bail!("the eBPF object has no array {name}") };
+        let bytes = array.info()?.max_entries() as usize * 8;
+        Mapped::new(array.fd().as_fd(), bytes).with_context(|| format!("cannot map the BPF array {name}"))
+    }
+
+    /// The reader of the programs' diagnostics, which go to `tracing` through the `log` crate.
+    pub fn logger(&mut self) -> Result<Logger> {
+        aya_log::EbpfLogger::init(&mut self.ebpf).context("cannot read the eBPF programs' log")
+    }
+
+    /// The program for perf events.
+    pub fn load_event_program(&mut self) -> Result<OwnedFd> {
+        let program: &mut PerfEvent = self.program("on_event")?;
+        program.load().map_err(|error| explain("load the sampling program", error.into()))?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Makes the children of processes in scope part of it.
+    pub fn follow_forks(&mut self) -> Result<()> {
+        self.attach_tracepoint("on_fork", "sched_process_fork").map_err(|error| explain("follow forks", error))
+    }
+
+    /// Attaches to the scheduler, or leaves it.
+    pub fn set_off_cpu(&mut self, on: bool) -> Result<()> {
+        if !on {
+            // Each fails only if it was not loaded.
+            let _ = self.program::<RawTracePoint>("on_switch")?.unload();
+            let _ = self.program::<RawTracePoint>("on_resume")?.unload();
+            let _ = self.program::<KProbe>("on_resume_probe")?.unload();
+            return Ok(());
+        }
+        if let Err(error) = self.attach_tracepoint("on_resume", "sched_exit_tp") {
+            tracing::debug!("no sched_exit_tp, so a kprobe stands in: {error:#}");
+            self.attach_resume_probe()?;
+        }
+        self.attach_tracepoint("on_switch", "sched_switch").map_err(|error| explain("follow the scheduler", error))
+    }
+
+    fn attach_resume_probe(&mut self) -> Result<()> {
+        let program: &mut KProbe = self.program("on_resume_probe")?;
+        program.load().map_err(|error| explain("load the off-CPU program", error.into()))?;
+        // The compiler may have renamed the function.
+        let mut names = ["finish_task_switch.isra.0", "finish_task_switch"].into_iter();
+        names.find_map(|name| program.attach(name, 0).ok()).map(drop).context(
+            "off-CPU profiling needs Linux 6.16 or a kernel with CONFIG_KPROBES, and this is neither: turn it off",
+        )
+    }
+
+    fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut RawTracePoint = self.program(name)?;
+        program.load()?;
+        program.attach(tracepoint)?;
+        Ok(())
+    }
+
+    fn program<'a, T>(&'a mut self, name: &str) -> Result<&'a mut T>
+    where
+        &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
+    {
+        Ok(self.ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))?.try_into()?)
+    }
+}
+
+pub type Logger = aya_log::EbpfLogger<&'static dyn log::Log>;
+
+/// All bits of a user address. On arm64 those above may hold a pointer authentication code, and how many there are
+/// depends on the kernel; the main stack lies at the very top.
+pub fn address_mask() -> u64 {
+    if cfg!(target_arch = "x86_64") {
+        return u64::MAX;
+    }
+    let stack = procfs::process::Process::myself().and_then(|process| process.stat()).map(|stat| stat.startstack);
+    u64::MAX >> stack.ok().filter(|top| *top != 0).map_or(16, u64::leading_zeros)
+}
+
+/// The kernel's refusals are bare error numbers or a verifier's log, so look for a cause that the user can mend.
+fn explain(action: &str, error: anyhow::Error) -> anyhow::Error {
+    tracing::debug!("cannot {action}: {error:#}");
+    if let Err(cause) = host::check_lockdown().and_then(|()| host::check_helpers()) {
+        return cause;
+    }
+    let cause = error.root_cause();
+    let mend = match cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error) {
+        Some(libc::EPERM) => "it needs root in the initial user namespace, and no seccomp filter against bpf()",
+        Some(libc::ENOMEM) => "raise the memory limit, or lower ring_size",
+        _ => "PROFILERD_LOG=debug shows the kernel's reason",
+    };
+    anyhow!("cannot {action}: {cause}; {mend}")
+}

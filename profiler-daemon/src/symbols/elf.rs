@@ -1,0 +1,110 @@
+//! An entry of the ELF caches: the names found so far for one binary's addresses.
+
+use std::{path::PathBuf, rc::Rc};
+
+use foldhash::{HashMap, HashSet};
+
+use super::File;
+use crate::{
+    binary::NameInfo,
+    helper::NameTable,
+    profile::{Line, Text},
+};
+
+#[derive(Default)]
+pub struct Name {
+    pub function_start: Option<u64>,
+    /// Innermost first; empty where the address has no name.
+    pub lines: Box<[Line]>,
+}
+
+pub struct Binary {
+    /// The richest file seen with this code, and the one seen last, for when the richest has gone.
+    pub(super) richest: Rc<File>,
+    pub(super) latest: Rc<File>,
+    /// Of the source that named last.
+    pub(super) info: NameInfo,
+    pub(super) wanted: HashSet<u64>,
+    /// When better names were last looked for, and with which downloaded debug files. `None` to look at once.
+    pub(super) checked: Option<(u64, Vec<PathBuf>)>,
+    /// Its DWARF has crashed the parser.
+    pub(super) avoid_dwarf: bool,
+    names: HashMap<u64, Name>,
+    texts: HashSet<Text>,
+    bytes: usize,
+}
+
+impl Binary {
+    pub(super) fn new(file: &Rc<File>) -> Self {
+        Self {
+            richest: file.clone(),
+            latest: file.clone(),
+            info: NameInfo::default(),
+            wanted: HashSet::default(),
+            checked: None,
+            avoid_dwarf: false,
+            names: HashMap::default(),
+            texts: HashSet::default(),
+            bytes: 0,
+        }
+    }
+
+    pub fn name(&self, address: u64) -> Option<&Name> {
+        self.names.get(&address)
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        const FIXED_BYTES: usize = 1024;
+        FIXED_BYTES + self.bytes + self.names.capacity() * size_of::<(u64, Name)>()
+    }
+
+    pub(super) fn seen_in(&mut self, file: &Rc<File>) {
+        let richness = |file: &File| file.elf.as_ref().map(|elf| elf.identity.richness);
+        if richness(file) >= richness(&self.richest) && !Rc::ptr_eq(file, &self.richest) {
+            // An equal copy may still have a debug file beside it.
+            if richness(file) > richness(&self.richest) || !self.info.has_debug_info && file.path != self.richest.path {
+                self.checked = None;
+            }
+            self.richest = file.clone();
+        }
+        self.latest = file.clone();
+    }
+
+    /// Asks again for some address, which shows whether a better source has turned up.
+    pub(super) fn want_a_probe(&mut self) {
+        self.wanted.extend(self.names.keys().next());
+    }
+
+    /// For when the options of naming have changed.
+    pub(super) fn forget_names(&mut self) {
+        (self.names, self.texts, self.bytes) = Default::default();
+    }
+
+    /// Stores a batch. If it came from a better source than those before it, they are wanted again.
+    pub(super) fn accept(&mut self, addresses: &[u64], mut table: NameTable) {
+        let rank =
+            |info: &NameInfo| (info.has_debug_info, info.symbol_count, std::cmp::Reverse(info.wanted_build_ids.len()));
+        let is_poorer = rank(&table.info) < rank(&self.info);
+        if rank(&table.info) > rank(&self.info) {
+            self.wanted.extend(self.names.keys());
+        }
+        for text in &mut table.texts {
+            match self.texts.get(text) {
+                Some(known) => *text = known.clone(),
+                None => {
+                    self.bytes += text.len() + 48;
+                    self.texts.insert(text.clone());
+                }
+            }
+        }
+        for (address, (function_start, packed)) in addresses.iter().zip(&table.frames) {
+            self.wanted.remove(address);
+            if !(is_poorer && self.names.contains_key(address)) {
+                let name = Name { function_start: *function_start, lines: table.lines(packed).into() };
+                self.bytes += size_of_val(&*name.lines);
+                self.bytes -= self.names.insert(*address, name).map_or(0, |old| size_of_val(&*old.lines));
+            }
+        }
+        self.info = table.info;
+    }
+}

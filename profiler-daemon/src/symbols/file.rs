@@ -1,0 +1,218 @@
+//! One version of a mapped file, and which version a mapping holds.
+
+use std::{
+    cell::{Cell, RefCell},
+    hash::BuildHasher,
+    path::Path,
+    rc::Rc,
+};
+
+use foldhash::{HashMap, quality::RandomState};
+use profiler_common::unwind::PAGE_BYTES;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, StatxTimestamp};
+
+use crate::{
+    binary::{self, Identity},
+    clock::{self, Time},
+    helper::{Failure, Locator, Opened, Stamp, Version},
+    process::{Backing, Mapping, Process},
+    profile::Text,
+};
+
+/// How long a file that crashed or stalled a helper is left alone.
+const SET_ASIDE_NANOS: u64 = 60_000_000_000;
+
+pub struct File {
+    pub path: Text,
+    pub stamp: Stamp,
+    /// `None` if the file could not be read.
+    pub elf: Option<Elf>,
+    /// Through the latest process that was seen to map it.
+    pub(super) locator: RefCell<Locator>,
+    /// When it was last known to be as `stamp` says.
+    verified: Cell<Time>,
+    pub(super) used_in_round: Cell<u64>,
+    pub(super) held_in_round: Cell<Option<u64>>,
+}
+
+pub struct Elf {
+    pub identity: Identity,
+    /// Equal for all files with the same code. Also the base of its code addresses, and so a multiple of the page size.
+    pub key: u64,
+}
+
+/// What a mapping holds.
+#[derive(Clone)]
+pub enum Code {
+    File(Rc<File>),
+    /// Anonymous memory, or a file that is not ELF, as .NET's.
+    Generated,
+}
+
+impl File {
+    pub fn version(&self) -> Version {
+        Version { locator: self.locator.borrow().clone(), stamp: self.stamp }
+    }
+
+    /// The ELF address of `address` in `mapping`, or in an unreadable file its offset.
+    pub fn translate(&self, mapping: &Mapping, address: u64) -> Option<u64> {
+        let offset = address.wrapping_add(mapping.to_offset);
+        match &self.elf {
+            Some(elf) if mapping.is_moved_text => Some(elf.identity.segments.first()?.address.wrapping_add(offset)),
+            Some(elf) => elf.identity.elf_address(offset),
+            None => Some(offset),
+        }
+    }
+
+    /// Whether a mapping that was made at `mapped` and sampled at `sampled` must have held this version.
+    fn was_mapped(&self, mapped: Time, sampled: Time) -> bool {
+        mapped <= self.verified.get() && self.stamp.changed <= clock::to_unix(sampled)
+    }
+
+    /// Checks a file of our own mounts without the helpers, in a way that cannot wait on any file system.
+    fn verify_from_cache(&self) {
+        let (now, flags) = (clock::now(), OFlags::PATH | OFlags::CLOEXEC);
+        let handle = rustix::fs::openat2(CWD, &self.locator.borrow().path, flags, Mode::empty(), ResolveFlags::CACHED);
+        let how = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let Ok(found) = handle.and_then(|handle| rustix::fs::statx(handle, "", how, StatxFlags::BASIC_STATS)) else {
+            return;
+        };
+        let nanos = |time: StatxTimestamp| Stamp::nanos(time.tv_sec, time.tv_nsec.into());
+        let (device, inode) = (rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino);
+        if self.stamp
+            == (Stamp {
+                device,
+                inode,
+                size: found.stx_size,
+                modified: nanos(found.stx_mtime),
+                changed: nanos(found.stx_ctime),
+            })
+        {
+            self.verified.set(now);
+        }
+    }
+}
+
+/// The latest version of each file, by the device and inode of its mappings.
+#[derive(Default)]
+pub struct Files {
+    latest: HashMap<(u64, u64), Rc<File>>,
+    /// Until when. Inode 0 stands for a whole device.
+    set_aside: HashMap<(u64, u64), Time>,
+    /// Seeded at random, so that nobody can aim at another binary's key.
+    hasher: RandomState,
+}
+
+/// What must be asked of the helpers to learn what a mapping holds.
+pub struct Question {
+    pub locator: Locator,
+    pub known: Option<Rc<File>>,
+    sampled: Time,
+    asked: Time,
+}
+
+pub(super) fn locator(process: &Process, mapping: &Mapping) -> Locator {
+    let (device, inode, path) = match &*mapping.backing {
+        Backing::File { device, inode, path } => (*device, *inode, path.as_path()),
+        _ => (0, 0, Path::new("[vdso]")),
+    };
+    let pids = [process.pid].iter().chain(&process.ancestors).copied().collect();
+    Locator { pids, range: mapping.range.clone(), device, inode, path: path.into() }
+}
+
+impl Files {
+    /// What `mapping` held when it was sampled, if that is known without asking.
+    pub fn code_of(&self, process: &Process, mapping: &Mapping, sampled: Time) -> Result<Code, Box<Question>> {
+        let id = match *mapping.backing {
+            Backing::File { device, inode, .. } => (device, inode),
+            // A 32-bit process has another vDSO than ours.
+            Backing::Vdso if mapping.range.start > u32::MAX.into() => (0, 0),
+            _ => return Ok(Code::Generated),
+        };
+        let known = self.latest.get(&id);
+        if let Some(file) = known {
+            if id != (0, 0) && !file.was_mapped(mapping.since, sampled) {
+                file.verify_from_cache();
+            }
+            if id == (0, 0) || file.was_mapped(mapping.since, sampled) {
+                return Ok(Code::File(file.clone()));
+            }
+        }
+        let locator = locator(process, mapping);
+        if self.is_set_aside(&locator) {
+            return Ok(unreadable(locator));
+        }
+        Err(Box::new(Question { locator, known: known.cloned(), sampled, asked: clock::now() }))
+    }
+
+    /// What the mapping held, and what went wrong, given the helpers' answer.
+    pub fn accept(&mut self, question: Question, answer: Result<Opened, Failure>) -> (Code, Option<Failure>) {
+        let Question { locator, known, sampled, asked } = question;
+        // Found by its path, it may have been rewritten since the process ran it.
+        let is_what_ran = |opened: &Opened| opened.is_live || opened.stamp.changed <= clock::to_unix(sampled);
+        let opened =
+            match answer.and_then(|opened| if is_what_ran(&opened) { Ok(opened) } else { Err(Failure::Changed) }) {
+                Ok(opened) => opened,
+                Err(Failure::Binary(binary::Error::NotElf)) => return (Code::Generated, None),
+                Err(failure) => {
+                    self.note_failure(&locator, failure);
+                    return (unreadable(locator), Some(failure));
+                }
+            };
+        let id = (locator.device, locator.inode);
+        let same = self.latest.get(&id).cloned().into_iter().chain(known).find(|file| file.stamp == opened.stamp);
+        let file = same.unwrap_or_else(|| {
+            let elf = opened.identity.map(|identity| {
+                let key = match &identity.build_id {
+                    Some(build_id) => self.hasher.hash_one((build_id, identity.fingerprint)),
+                    None => self.hasher.hash_one(opened.stamp),
+                };
+                Elf { identity, key: key & !(PAGE_BYTES - 1) }
+            });
+            Rc::new(new_file(locator.clone(), opened.stamp, elf))
+        });
+        file.verified.set(file.verified.get().max(asked));
+        file.locator.replace(locator);
+        self.latest.insert(id, file.clone());
+        (Code::File(file), None)
+    }
+
+    /// Sets a file aside if it cost a helper. A second stall on one device is taken for the device's.
+    pub fn note_failure(&mut self, locator: &Locator, failure: Failure) {
+        if !matches!(failure, Failure::Stalled | Failure::Crashed) {
+            return;
+        }
+        let path = Path::new(&locator.path);
+        tracing::warn!("leaving {path:?} alone for a minute: {}", failure.label().replace('_', " "));
+        // Network and FUSE file systems have no disk, and so a major number of 0.
+        let is_second_stall = failure == Failure::Stalled
+            && rustix::fs::major(locator.device) == 0
+            && self.set_aside.keys().any(|(device, inode)| *device == locator.device && *inode != locator.inode);
+        let inode = if is_second_stall { 0 } else { locator.inode };
+        self.set_aside.insert((locator.device, inode), clock::now() + SET_ASIDE_NANOS);
+    }
+
+    pub fn is_set_aside(&self, locator: &Locator) -> bool {
+        let is_listed = |inode| self.set_aside.get(&(locator.device, inode)).is_some_and(|until| clock::now() < *until);
+        is_listed(locator.inode) || is_listed(0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Rc<File>> {
+        self.latest.values()
+    }
+
+    /// Forgets the files that nothing else refers to.
+    pub fn sweep(&mut self) {
+        self.latest.retain(|_, file| Rc::strong_count(file) > 1);
+        self.set_aside.retain(|_, until| clock::now() < *until);
+    }
+}
+
+fn new_file(locator: Locator, stamp: Stamp, elf: Option<Elf>) -> File {
+    let (path, locator) = (locator.path.to_string_lossy().into(), locator.into());
+    File { path, stamp, elf, locator, verified: 0.into(), used_in_round: 0.into(), held_in_round: None.into() }
+}
+
+pub fn unreadable(locator: Locator) -> Code {
+    Code::File(Rc::new(new_file(locator, Stamp::default(), None)))
+}

@@ -1,0 +1,48 @@
+//! An entry of the PID cache: what has been worked out about one sampled process.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::Code;
+use crate::{
+    process::{Process, Shared},
+    profile::Labels,
+};
+
+pub struct ProcTable {
+    pub process: Shared<Process>,
+    /// What each mapping that a sample has touched holds, by the mapping's ID.
+    pub code: HashMap<u64, Code>,
+    pub labels: Option<ProcessLabels>,
+    /// Whether the kernel's table lacks something that is known here.
+    pub has_news: bool,
+}
+
+/// A process's labels, and what they were worked out from.
+pub struct ProcessLabels {
+    pub labels: Rc<Labels>,
+    pub is_excluded: bool,
+    pub comm: [u8; 16],
+    pub cgroup_id: u64,
+    pub had_exe: bool,
+    pub round: u64,
+}
+
+impl ProcTable {
+    pub(super) fn new(process: Shared<Process>) -> Self {
+        Self { process, code: HashMap::default(), labels: None, has_news: true }
+    }
+
+    /// Drops the mappings that have gone, and lets those whose file could not be read try again.
+    pub(super) fn refresh(&mut self) {
+        let process = self.process.borrow();
+        let current: foldhash::HashSet<u64> = process.space.current().iter().map(|mapping| mapping.id).collect();
+        self.code.retain(|id, code| current.contains(id) && !matches!(code, Code::File(file) if file.elf.is_none()));
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        const LABELS_BYTES: usize = 512;
+        size_of::<Self>() + LABELS_BYTES + self.code.capacity() * size_of::<(u64, Code)>()
+    }
+}
