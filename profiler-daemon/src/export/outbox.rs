@@ -140,7 +140,10 @@ impl Outbox {
                     }
                 }
                 Err(Failure::Rejected(reason)) => {
-                    state.failures = 0;
+                    // A backend that is back but refuses us is news, whatever was logged while it was down.
+                    if std::mem::take(&mut state.failures) > 0 {
+                        state.last_warning = None;
+                    }
                     self.lose(parcel.samples, Loss::Rejected);
                     self.warn(&mut state, &format!("{reason}; dropped {} samples", parcel.samples));
                 }
