@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use lru::LruCache;
 
 use super::Options;
 use super::store::Store;
 use crate::binary::hex;
+use crate::client::{self, Url};
 
 /// With two, one large file does not hold up all the others.
 const WORKERS: usize = 2;
@@ -20,7 +22,7 @@ const MAX_REMEMBERED_MISSES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const MISS_LIFETIME: Duration = Duration::from_secs(600);
 /// How long to wait after a server could not be reached, or broke off.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// Where a debug file stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +41,8 @@ pub struct Client {
 }
 
 struct Shared {
-    urls: Vec<String>,
-    agent: ureq::Agent,
+    urls: Vec<Url>,
+    timeout: Duration,
     store: Store,
     state: Mutex<State>,
     changed: Condvar,
@@ -113,10 +115,6 @@ impl Shared {
             tracing::warn!("debuginfod is off: there is no cache folder; set debuginfod.cache_dir or HOME");
             return None;
         };
-        let config = ureq::Agent::config_builder()
-            .user_agent(concat!("profilerd/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(options.timeout));
         let state = State {
             queued: VecDeque::new(),
             running: Vec::new(),
@@ -126,7 +124,7 @@ impl Shared {
         };
         Some(Self {
             urls: options.urls,
-            agent: config.build().into(),
+            timeout: options.timeout.min(MAX_TIMEOUT),
             store: Store { folder, limit_bytes: options.cache_bytes },
             state: Mutex::new(state),
             changed: Condvar::new(),
@@ -139,12 +137,12 @@ impl Shared {
 
     fn work(&self) {
         while let Some(build_id) = self.next_job() {
-            let retry_after = self.fetch(&build_id).err();
+            let retry_after = self.fetch(&build_id);
             let mut state = self.lock();
             state.running.retain(|running| *running != build_id);
             // Noted after a success too: if the cache is too small for the files in use, they must not be fetched
             // and evicted in turn every round.
-            state.misses.put(build_id, Instant::now() + retry_after.unwrap_or(MISS_LIFETIME));
+            state.misses.put(build_id, Instant::now() + retry_after);
             self.changed.notify_all();
         }
     }
@@ -156,37 +154,41 @@ impl Shared {
         Some(build_id)
     }
 
-    /// Asks each server in turn. The error is how long to wait before asking again.
-    fn fetch(&self, build_id: &str) -> Result<(), Duration> {
+    /// Asks each server in turn. Returns how long to wait before asking again.
+    fn fetch(&self, build_id: &str) -> Duration {
         let mut retry_after = MISS_LIFETIME;
         for server in &self.urls {
             match self.download(server, build_id) {
-                Ok(()) => return Ok(()),
-                Err(ureq::Error::StatusCode(404)) => {}
+                Ok(true) => return MISS_LIFETIME,
+                Ok(false) => {}
                 Err(error) => {
                     retry_after = FAILURE_LIFETIME;
                     self.warn(server, build_id, &error);
                 }
             }
         }
-        Err(retry_after)
+        retry_after
     }
 
-    fn download(&self, server: &str, build_id: &str) -> Result<(), ureq::Error> {
-        let url = format!("{}/buildid/{build_id}/debuginfo", server.trim_end_matches('/'));
-        let body = self.agent.get(url).call()?.into_body();
-        let announced_bytes = body.content_length();
-        Ok(self.store.add(build_id, body.into_reader(), announced_bytes)?)
+    /// Says whether the server has the file.
+    fn download(&self, server: &Url, build_id: &str) -> Result<bool> {
+        let url = server.join(&format!("/buildid/{build_id}/debuginfo"))?;
+        let response = client::agent(server, None, self.timeout)?.get(url.uri()).call()?;
+        if response.status() == 404 {
+            return Ok(false);
+        }
+        ensure!(response.status() == 200, "it answered {}", response.status());
+        let announced_bytes = response.body().content_length();
+        self.store.add(build_id, response.into_body().into_reader(), announced_bytes)?;
+        Ok(true)
     }
 
-    fn warn(&self, server: &str, build_id: &str, error: &ureq::Error) {
+    fn warn(&self, server: &Url, build_id: &str, error: &anyhow::Error) {
         let mut state = self.lock();
         if state.last_warning.is_none_or(|last| last.elapsed() > MISS_LIFETIME) {
             state.last_warning = Some(Instant::now());
             drop(state);
-            // What comes before an `@` is a password.
-            let server = server.rsplit('@').next().unwrap_or_default();
-            tracing::warn!("cannot fetch the debug file {build_id} from {server}: {error}");
+            tracing::warn!("cannot fetch the debug file {build_id} from {server}: {error:#}");
         }
     }
 }

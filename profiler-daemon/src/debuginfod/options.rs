@@ -1,24 +1,27 @@
 //! The `[debuginfod]` settings.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+
+use crate::client::Url;
+use crate::quantity;
 
 /// Where debug files are fetched from and kept.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
     /// Servers, asked in this order.
-    #[serde(deserialize_with = "urls")]
-    pub urls: Vec<String>,
+    pub urls: Vec<Url>,
     /// By default `profilerd/debuginfod` in the user's cache folder, or in the service's.
     pub cache_dir: Option<PathBuf>,
     /// Past this, the files that were used longest ago are deleted.
-    #[serde(rename = "cache_size", deserialize_with = "size")]
+    #[serde(rename = "cache_size", deserialize_with = "quantity::deserialize_bytes")]
     pub cache_bytes: u64,
     /// For one file from one server.
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "quantity::deserialize_duration")]
     pub timeout: Duration,
 }
 
@@ -34,7 +37,7 @@ impl Options {
         if self.urls.is_empty() {
             let listed = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
             // elfutils also allows words such as `ima:enforcing` in the list.
-            self.urls = listed.split_whitespace().filter(|word| is_url(word)).map(String::from).collect();
+            self.urls = listed.split_whitespace().filter_map(|word| word.parse().ok()).collect();
         }
         (!self.urls.is_empty()).then_some(self)
     }
@@ -48,38 +51,14 @@ impl Options {
     }
 }
 
-fn is_url(text: &str) -> bool {
-    let uri = text.parse::<ureq::http::Uri>();
-    uri.is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some())
-}
-
-fn urls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let urls = Vec::<String>::deserialize(deserializer)?;
-    match urls.iter().find(|url| !is_url(url)) {
-        Some(url) => Err(serde::de::Error::custom(format!("`{url}` is not a URL; start it with http:// or https://"))),
-        None => Ok(urls),
+/// Leaves out the passwords that URLs may hold.
+impl fmt::Debug for Options {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_struct("Options")
+            .field("urls", &self.urls.iter().map(Url::to_string).collect::<Vec<_>>())
+            .field("cache_dir", &self.cache_dir)
+            .field("cache_bytes", &self.cache_bytes)
+            .field("timeout", &self.timeout)
+            .finish()
     }
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let sensible = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-    let duration = humantime::parse_duration(&text).ok().filter(|duration| sensible.contains(duration));
-    duration.ok_or_else(|| serde::de::Error::custom(format!("`{text}` is not a time of up to a day, such as \"90s\"")))
-}
-
-fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    const UNITS: [(&str, u64); 7] = [
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-        ("kB", 1000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("B", 1),
-    ];
-    let text = String::deserialize(deserializer)?;
-    let bytes =
-        UNITS.iter().find_map(|(unit, scale)| text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(*scale));
-    bytes.ok_or_else(|| serde::de::Error::custom(format!("`{text}` is not a size such as \"2GiB\"")))
 }

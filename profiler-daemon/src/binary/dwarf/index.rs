@@ -68,7 +68,7 @@ impl UnitIndex {
 
     /// Where several units claim an inline function of which the linker kept one copy, that copy is the first unit's.
     fn sort(&mut self) {
-        self.ranges.sort_unstable_by_key(|range| (range.start, range.unit_offset));
+        self.ranges.sort_by_key(|range| (range.start, range.unit_offset));
         let mut covered_until = 0;
         self.ranges.retain_mut(|range| {
             range.start = range.start.max(covered_until);

@@ -62,7 +62,8 @@ impl Symbols {
         for (file, table) in full.into_iter().chain(Table::dynamic(image).map(|table| (image, table))) {
             symbols.add(file, table);
         }
-        symbols.entries.sort_unstable_by_key(|entry| entry.start);
+        // Linkers write long ascending runs, which the stable sort only has to merge.
+        symbols.entries.sort_by_key(|entry| entry.start);
         extent::settle_unsized(&mut symbols.entries, image);
         symbols.entries.shrink_to_fit();
         symbols
@@ -85,6 +86,7 @@ impl Symbols {
         // On 32-bit Arm, the lowest bit says that a function is Thumb code.
         let mask = if file.headers.machine == elf::EM_ARM { !1 } else { !0 };
         let room = MAX_SYMBOLS - self.entries.len();
+        self.entries.reserve(room.min(table.len()));
         self.entries.extend(functions.take(room).map(|symbol| Entry {
             start: symbol.address & mask,
             size: u32::try_from(symbol.size).unwrap_or(1),

@@ -77,7 +77,9 @@ impl Table {
         self.symbols.chunks_exact(entry_bytes(self.word_bytes)).filter_map(|entry| self.decode(entry))
     }
 
+    #[inline]
     fn decode(&self, entry: &[u8]) -> Option<RawSymbol> {
+        #[inline]
         fn of_class<S: Sym<Endian = LE>>(entry: &[u8]) -> Option<RawSymbol> {
             let (symbol, _) = object::pod::from_bytes::<S>(entry).ok()?;
             Some(RawSymbol {
