@@ -193,7 +193,8 @@ fn time_queries(args: &Args, service: &str) -> Result<()> {
         let (median, worst) = (costs[costs.len() / 2].cpu, costs[costs.len() - 1].cpu);
         let wall = costs.iter().map(|cost| cost.wall).max().unwrap_or_default();
         let memory = costs.iter().map(|cost| cost.peak_mib).max().unwrap_or_default();
-        println!("{name:20}{median:>12.0?}{worst:>12.0?}{wall:>14.0?}{memory:>10} MiB");
+        let [median, worst, wall] = [median, worst, wall].map(|time| time.as_millis());
+        println!("{name:20}{median:>9} ms{worst:>9} ms{wall:>11} ms{memory:>10} MiB");
     }
     Ok(())
 }

@@ -7,22 +7,25 @@ use super::{
 
 /// Remembers what the entries of one table are numbered in another.
 pub struct Renumbering {
-    new: Vec<Option<u32>>,
+    /// One more than the new number, or 0.
+    new: Vec<u32>,
     count: u32,
 }
 
 impl Renumbering {
     pub fn new(length: usize) -> Self {
-        Self { new: vec![None; length], count: 0 }
+        Self { new: vec![0; length], count: 0 }
     }
 
+    #[inline]
     pub fn get(&self, old: u32) -> Option<u32> {
-        *self.new.get(old as usize)?
+        self.new.get(old as usize)?.checked_sub(1)
     }
 
+    #[inline]
     pub fn set(&mut self, old: u32, new: u32) -> u32 {
         if let Some(slot) = self.new.get_mut(old as usize) {
-            *slot = Some(new);
+            *slot = new + 1;
         }
         new
     }

@@ -16,11 +16,13 @@ use crate::{
     profile::{Profile, Selector, ValueType},
 };
 
-/// The largest answer, in nodes of the call tree and samples.
-const MAX_ANSWER_ENTRIES: usize = 200_000;
+/// The largest sum of several spans, in nodes of the call tree and samples.
+const MAX_ANSWER_ENTRIES: usize = 120_000;
 
-/// A query reads finer spans in place of shortened ones for as long as it stays within this many stored bytes.
-const DETAIL_BYTES: i64 = 8 << 20;
+/// A query reads finer spans in place of shortened ones for as long as it sums no more than this many stored bytes.
+const DETAIL_BYTES: f64 = 1e6;
+/// What it costs to pass over a byte that the selector leaves out, against summing it.
+const SKIPPING_COST: f64 = 0.1;
 
 #[derive(Clone)]
 pub struct Query {
@@ -50,9 +52,11 @@ impl Snapshot {
     pub fn profile(&self, query: &Query) -> Result<Answer, Error> {
         let forest = self.forest(query)?;
         let mut spans = forest.cover(|_| false);
-        forest.add_detail(&mut spans);
-        let (tree, losses) = span::sum(&self.connection, &spans, &query.selector, MAX_ANSWER_ENTRIES)?;
-        let tree = tree.compact()?;
+        let cost = SKIPPING_COST + self.matching_share(&spans, &query.selector)?;
+        forest.add_detail(&mut spans, (DETAIL_BYTES / cost) as i64);
+        let max_entries = if spans.len() == 1 { span::MAX_ROUND_ENTRIES } else { MAX_ANSWER_ENTRIES };
+        let (tree, losses) = span::sum(&self.connection, &spans, &query.selector, max_entries)?;
+        let tree = if losses.0 == 0 { tree } else { tree.compact()? };
 
         let mut header = Profile {
             value_types: vec![ValueType::new("samples", "count"), forest.measure.clone()],
@@ -75,6 +79,19 @@ impl Snapshot {
             header.comments.push(format!("The rounds in this range add up to {length}."));
         }
         Ok(Answer { profile: tree.into_profile(header), recorded_nanos: all.recorded_nanos })
+    }
+
+    fn matching_share(&self, spans: &[Span], selector: &Selector) -> Result<f64, Error> {
+        let (mut matching, mut all) = (0.0, 0.0);
+        for span in spans.iter().filter(|_| !selector.is_empty()) {
+            let totals = span.totals(&self.connection)?;
+            let matches = totals.matching(selector).ok_or_else(Error::damaged_span)?;
+            for (matches, [count, _]) in matches.into_iter().zip(totals.sums) {
+                matching += if matches { count as f64 } else { 0.0 };
+                all += count as f64;
+            }
+        }
+        Ok(if all > 0.0 { matching / all } else { 1.0 })
     }
 
     pub(super) fn forest(&self, query: &Query) -> Result<Forest, Error> {
@@ -129,15 +146,15 @@ impl Forest {
         cover
     }
 
-    /// Replaces shortened spans by their children, the coarsest first, within [`DETAIL_BYTES`].
-    fn add_detail(&self, cover: &mut Vec<Span>) {
+    /// Replaces shortened spans by their children, the coarsest first, within `max_bytes`.
+    fn add_detail(&self, cover: &mut Vec<Span>, max_bytes: i64) {
         let bytes = |spans: &[Span]| spans.iter().map(|span| span.bytes).fold(0, i64::saturating_add);
         let mut total = bytes(cover);
         for level in (1..span::LEVELS.len() as u8).rev() {
             for span in std::mem::take(cover) {
                 let children = self.below(Some(span.id));
                 let with_children = total.saturating_sub(span.bytes).saturating_add(bytes(children));
-                if span.level == level && span.has_children && span.losses.0 != 0 && with_children <= DETAIL_BYTES {
+                if span.level == level && span.has_children && span.losses.0 != 0 && with_children <= max_bytes {
                     total = with_children;
                     cover.extend_from_slice(children);
                 } else {

@@ -13,8 +13,10 @@ use super::{
 };
 use crate::profile::{Selector, ValueType};
 
-/// A tree that passes this size while spans are added to it is shortened to half of it. It takes about 30 MiB.
-pub const MAX_TREE_ENTRIES: usize = 500_000;
+/// A tree that passes this size while spans are added to it is shortened before it takes more.
+const MAX_TREE_ENTRIES: usize = 400_000;
+/// About 35,000 distinct stacks.
+pub const MAX_ROUND_ENTRIES: usize = 250_000;
 
 pub struct Level {
     /// A span holds the spans below it that start within one multiple of this.
@@ -129,7 +131,7 @@ pub fn sum(
     let (mut tree, mut losses) = (Tree::default(), 0);
     for span in spans {
         if tree.entries() > MAX_TREE_ENTRIES || tree.totals.len() > 8 * MAX_OWNERS {
-            losses |= tree.shorten(MAX_TREE_ENTRIES / 2).0;
+            losses |= tree.shorten(MAX_TREE_ENTRIES / 3).0;
             tree = tree.compact()?;
         }
         let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;

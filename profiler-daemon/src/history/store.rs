@@ -9,7 +9,7 @@ use rusqlite::{Connection, params};
 
 use super::{
     Error, Options, database,
-    span::{self, LEVELS, MAX_TREE_ENTRIES, Span, nanos},
+    span::{self, LEVELS, MAX_ROUND_ENTRIES, Span, nanos},
     tree::Tree,
 };
 use crate::profile::{Profile, Selector};
@@ -19,7 +19,7 @@ const HEADROOM_BYTES: u64 = 6 << 20;
 
 /// The bounds on a rolled-up span. The upper one is what keeps a query over seventy spans under a second.
 const MIN_ENTRIES: f64 = 1_000.0;
-const MAX_ENTRIES: f64 = 60_000.0;
+const MAX_ENTRIES: f64 = 50_000.0;
 
 pub struct Store {
     connection: Connection,
@@ -52,7 +52,7 @@ impl Store {
                 recorded_nanos: profile.duration_nanos,
                 rounds: 1,
                 period: profile.period.as_ref().map(|(_, period)| *period),
-                losses: tree.shorten(MAX_TREE_ENTRIES / 2),
+                losses: tree.shorten(MAX_ROUND_ENTRIES),
                 bytes: 0,
                 parent: None,
                 has_children: false,

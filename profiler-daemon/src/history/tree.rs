@@ -1,6 +1,9 @@
 //! The form in which spans are summed: a call tree whose parts are all small integers, so that adding is cheap.
 
-use std::hash::Hash;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use foldhash::{HashMap, fast::RandomState};
 use smallvec::SmallVec;
@@ -23,6 +26,9 @@ pub const SHORTENED: &str = "[shortened]";
 
 const MAX_COMMENTS: usize = 16;
 
+/// The texts of one profile by their address, which is quicker to hash than a long name that many frames share.
+type SeenTexts = HashMap<usize, TextId>;
+
 /// A set of labels. `pid` and `thread` stand apart because they take the most values, and so are given up first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Owner {
@@ -43,7 +49,7 @@ impl Owner {
 }
 
 /// A [`Frame`] with its texts interned.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Site {
     pub kind: FrameKind,
     pub mapping: Option<u32>,
@@ -52,7 +58,16 @@ pub struct Site {
     pub lines: SmallVec<[SiteLine; 2]>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// By the few fields that tell nearly all sites apart.
+impl Hash for Site {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let names =
+            self.lines.iter().fold(0_u32, |names, line| names.rotate_left(13) ^ line.texts[0] ^ line.number << 20);
+        (self.address, self.mapping.unwrap_or(0), names).hash(state);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SiteLine {
     /// Function, system name and file.
     pub texts: [TextId; 3],
@@ -64,7 +79,9 @@ pub struct Tree {
     pub mappings: IndexSet<Mapping>,
     pub sites: IndexSet<Site>,
     /// Each node's parent and site.
-    pub nodes: IndexSet<(NodeId, u32)>,
+    pub nodes: Vec<(NodeId, u32)>,
+    /// The reverse of `nodes`. It is the hottest table, and an [`IndexSet`] would miss the CPU's cache twice.
+    children: HashMap<(NodeId, u32), NodeId>,
     pub workloads: IndexSet<Vec<(TextId, TextId)>>,
     /// A rare stack may belong to a whole process or workload here, while `totals` still knows whose it was.
     pub samples: HashMap<(NodeId, Owner), Sums>,
@@ -78,7 +95,8 @@ impl Default for Tree {
             texts: [Text::from("")].into_iter().collect(),
             mappings: IndexSet::default(),
             sites: IndexSet::default(),
-            nodes: IndexSet::default(),
+            nodes: Vec::new(),
+            children: HashMap::default(),
             workloads: IndexSet::default(),
             samples: HashMap::default(),
             totals: HashMap::default(),
@@ -100,13 +118,25 @@ impl Tree {
         }
     }
 
+    pub fn reserve(&mut self, sites: usize, nodes: usize, samples: usize) {
+        self.sites.reserve(sites);
+        self.nodes.reserve(nodes);
+        self.children.reserve(nodes);
+        self.samples.reserve(samples);
+    }
+
+    #[inline]
     pub fn child(&mut self, parent: NodeId, site: u32) -> NodeId {
-        intern(&mut self.nodes, (parent, site)) + 1
+        *self.children.entry((parent, site)).or_insert_with(|| {
+            self.nodes.push((parent, site));
+            self.nodes.len() as NodeId
+        })
     }
 
     /// The parent and site of any node but the root.
+    #[inline]
     pub fn link(&self, node: NodeId) -> Option<(NodeId, u32)> {
-        self.nodes.get_index(node.checked_sub(1)? as usize).copied()
+        self.nodes.get(node.checked_sub(1)? as usize).copied()
     }
 
     /// The nodes from `leaf` up to, and without, the root, each with its site.
@@ -136,10 +166,10 @@ impl Tree {
     pub fn from_profile(profile: &Profile) -> Self {
         let mut tree = Self::default();
         tree.comment(&profile.comments);
-        tree.sites.reserve(profile.frames.len());
-        tree.samples.reserve(profile.samples.len());
+        tree.reserve(profile.frames.len(), 2 * profile.frames.len(), profile.samples.len());
+        let mut seen = SeenTexts::default();
         let mappings: Vec<_> = profile.mappings.iter().map(|each| intern(&mut tree.mappings, each.clone())).collect();
-        let sites: Vec<_> = profile.frames.iter().map(|frame| tree.site_of(frame, &mappings)).collect();
+        let sites: Vec<_> = profile.frames.iter().map(|frame| tree.site_of(frame, &mappings, &mut seen)).collect();
         let owners: Vec<_> = profile.label_sets.iter().map(|labels| tree.owner_of(labels)).collect();
         for sample in &profile.samples {
             let (Some(stack), Some(&owner)) =
@@ -156,9 +186,12 @@ impl Tree {
         tree
     }
 
-    fn site_of(&mut self, frame: &Frame, mappings: &[u32]) -> u32 {
+    fn site_of(&mut self, frame: &Frame, mappings: &[u32], seen: &mut SeenTexts) -> u32 {
+        let mut text = |text: &Text| {
+            *seen.entry(Arc::as_ptr(text).addr()).or_insert_with(|| intern(&mut self.texts, text.clone()))
+        };
         let line = |line: &Line| SiteLine {
-            texts: [&line.function, &line.system_name, &line.file].map(|text| self.text(text)),
+            texts: [&line.function, &line.system_name, &line.file].map(&mut text),
             number: line.line,
         };
         let site = Site {
@@ -183,7 +216,7 @@ impl Tree {
         Owner { workload: intern(&mut self.workloads, others), pid, thread }
     }
 
-    /// The samples as a profile with the value types, period and time of `header`. Compact the tree first.
+    /// The samples as a profile with the value types, period and time of `header`. Compact a shortened tree first.
     pub fn into_profile(self, header: Profile) -> Profile {
         let text = |id: TextId| self.texts.get_index(id as usize).cloned().unwrap_or_default();
         let line = |line: &SiteLine| {
@@ -224,10 +257,12 @@ impl Tree {
     }
 }
 
+#[inline]
 pub fn intern<T: Hash + Eq>(set: &mut IndexSet<T>, value: T) -> u32 {
     set.insert_full(value).0 as u32
 }
 
+#[inline]
 pub fn add<K: Hash + Eq>(table: &mut HashMap<K, Sums>, key: K, [count, value]: Sums) {
     let [counts, values] = table.entry(key).or_default();
     *counts = counts.saturating_add(count);

@@ -134,6 +134,9 @@ impl Tree {
         let mut owners = OwnerReader { totals, texts: TextReader::new(&totals.texts)?, workloads };
         let mut reader = StackReader::new(stacks)?;
         self.comment(&stacks.comments);
+        if self.samples.is_empty() && selector.is_empty() {
+            self.reserve(stacks.site_shapes.len(), stacks.node_steps.len(), stacks.sample_steps.len());
+        }
 
         let rows = || totals.owners.iter().zip(&totals.sums).enumerate().filter(|(_, (_, sums))| **sums != [0, 0]);
         let matching = totals.matching(selector)?;

@@ -3,6 +3,7 @@
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError, RwLock, mpsc::Receiver},
+    time::{Duration, Instant},
 };
 
 use prometheus_client::{
@@ -15,6 +16,8 @@ use crate::{heap, live::Round};
 
 /// Storing and rolling up rounds above this size leaves megabytes of free memory behind.
 const LARGE_ROUND_SAMPLES: usize = 1_000;
+/// What is given back must be faulted in again for the next round.
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum Message {
     Round(Round),
@@ -69,12 +72,14 @@ impl Writer {
     }
 
     pub fn run(mut self, messages: Receiver<Message>) {
+        let mut trimmed = Instant::now();
         while let Ok(Message::Round(round)) = messages.recv() {
             let outcome = self.write(&round);
             self.report(outcome);
-            if round.cpu.samples.len() > LARGE_ROUND_SAMPLES {
+            if round.cpu.samples.len() > LARGE_ROUND_SAMPLES && trimmed.elapsed() > TRIM_INTERVAL {
                 drop(round);
                 heap::trim();
+                trimmed = Instant::now();
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The history against a model: the list of all rounds, summed naively.
 
+mod crash;
+
 use std::{collections::BTreeMap, fs, ops::Range};
 
 use tempfile::TempDir;
