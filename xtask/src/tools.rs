@@ -44,7 +44,9 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     // Formats and exporters.
     (Ordinary, Apt(&["openssl", "time"])),
     // The daemon.
-
+    (Ordinary, Command { name: "prometheus", package: "prometheus" }),
+    (Ordinary, Command { name: "curl", package: "curl" }),
+    (Ordinary, Command { name: "openssl", package: "openssl" }),
     // The web page.
     (Ordinary, Npm("profiler-daemon/web")),
     (Ordinary, Command { name: "chromium", package: "chromium" }),

@@ -174,7 +174,7 @@ impl Settings {
                 }
             )*};
         }
-        keep!(listen, metrics_listen, data_dir, history.enabled, pid, cgroup, event, off_cpu, ring_size);
+        keep!(listen, metrics_listen, data_dir, history.enabled, pid, cgroup, event, off_cpu, memory_budget, ring_size);
         changed
     }
 
@@ -185,20 +185,37 @@ impl Settings {
             event: self.event,
             frequency_hz: self.frequency,
             off_cpu: self.off_cpu,
-            interval: None,
-            paused: false,
             caches: collector::CacheOptions {
                 pid: self.cache.pid.into(),
                 build_id: self.cache.build_id.into(),
                 same_file: self.cache.same_file.into(),
             },
             static_labels: self.labels.iter().map(|(name, value)| (name.text(), value.as_str().into())).collect(),
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            demangle: self.demangle,
+            inline_frames: self.inline,
+            debuginfod: Some(self.debuginfod.clone()),
+            memory_budget_bytes: self.memory_budget,
+            ring_bytes: self.ring_size,
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
             ..collector::Options::default()
         }
     }
 
     /// The options of the daemon, to which the keys that a recording ignores apply too.
     pub fn daemon_options(&self) -> collector::Options {
-        collector::Options { interval: Some(self.interval), paused: self.paused, ..self.collector_options() }
+        let mut debuginfod = self.debuginfod.clone();
+        // systemd's cache directory, where there is one, is the better place.
+        if std::env::var_os("CACHE_DIRECTORY").is_none() {
+            debuginfod.cache_dir.get_or_insert_with(|| self.data_dir.join("debuginfod"));
+        }
+        collector::Options {
+            interval: Some(self.interval),
+            paused: self.paused,
+            cpu_ceiling: (self.cpu_ceiling_percent > 0.0).then_some(self.cpu_ceiling_percent / 100.0),
+            debuginfod: Some(debuginfod),
+            ..self.collector_options()
+        }
     }
 }

@@ -62,7 +62,7 @@ async fn from_collector<T>(answer: oneshot::Receiver<T>, due: Duration) -> Resul
     timeout(due + PATIENCE, answer)
         .await
         .map_err(|_| stalled())?
-        .map_err(|_| Failure::unavailable("the daemon is stopping"))
+        .map_err(|_| Failure::unavailable("the collector is busy or stopping; try again"))
 }
 
 fn stalled() -> Failure {

@@ -25,7 +25,8 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Of one answer, and of all that slow clients have yet to take.
 const MAX_BODY_BYTES: usize = 96 << 20;
-const MAX_CAPTURES: usize = 8;
+/// As many as the collector takes.
+const MAX_CAPTURES: usize = 4;
 
 /// An answer other than 200, sent as `{"error": "…"}`.
 #[derive(Debug)]

@@ -179,8 +179,8 @@ fn captures_are_bounded_and_end_with_their_client_while_the_rest_answers() {
         });
         assert!(reached, "{} captures, not {count}", waiting());
     };
-    let clients: Vec<_> = (0..8).map(|_| site.send("/debug/pprof/profile?seconds=500")).collect();
-    wait_for_waiting(8);
+    let clients: Vec<_> = (0..4).map(|_| site.send("/debug/pprof/profile?seconds=500")).collect();
+    wait_for_waiting(4);
     assert_eq!(site.get("/debug/pprof/profile").0, 429);
     assert_eq!([site.get("/readyz").0, site.get("/metrics").0, site.get("/debug/cache").0], [200, 200, 503]);
     let (status, _, reason) = site.get("/healthz");
