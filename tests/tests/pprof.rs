@@ -4,7 +4,7 @@ use profiler_tests::{Daemon, Folded, Scratch, Top};
 
 const CHAIN: &str = "main > outer > middle > hot";
 
-/// Builds `app`, with a function that is inlined into the hot one, and gives its build ID.
+/// Builds `app`, and gives its build ID.
 fn build(scratch: &Scratch, flags: &str) -> String {
     scratch.sh(&format!("cc -O2 -g -Wl,--build-id {flags} -o app $PROGRAMS/chain.c"));
     scratch.sh("readelf -n app | sed -n 's/.*Build ID: //p'").trim().to_owned()

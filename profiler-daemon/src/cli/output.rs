@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 
 use super::UsageError;
-use crate::profile::{self, Detail, Format, FrameKind, Profile, Style, symbols_file};
+use crate::profile::{self, Detail, Format, Frame, FrameKind, Profile, Style, symbols_file};
 
 #[derive(clap::Args)]
 pub struct OutputArgs {
@@ -89,11 +89,13 @@ impl Output {
         self.write_with(|out| profile::write(profile, self.format, &self.style, out))
     }
 
-    /// Leaves the names of native frames out of the profile, but puts them in the symbols file.
+    /// Leaves out of the profile the names that a file can give later, which those of `[vdso]` are not. The symbols
+    /// file gets them all.
     pub fn write_raw(&self, profile: &Profile) -> Result<()> {
         self.write_symbols(profile)?;
+        let in_file = |frame: &Frame| profile.mapping_of(frame).is_some_and(|mapping| !mapping.path.starts_with('['));
         let mut raw = profile.clone();
-        for frame in raw.frames.iter_mut().filter(|frame| frame.kind == FrameKind::Native && frame.mapping.is_some()) {
+        for frame in raw.frames.iter_mut().filter(|frame| frame.kind == FrameKind::Native && in_file(frame)) {
             frame.lines.clear();
         }
         self.write_with(|out| profile::write(&raw, self.format, &self.style, out))
