@@ -6,6 +6,7 @@
 pub mod arch;
 pub mod config;
 pub mod process_table;
+pub mod python;
 pub mod record;
 pub mod shelf;
 pub mod thinner;

@@ -15,6 +15,7 @@ mod history;
 
 mod collector;
 
+mod runtimes;
 mod unwind;
 
 mod sampler;

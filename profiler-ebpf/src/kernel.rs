@@ -26,8 +26,8 @@ pub fn read<T: Copy>(base: u64, offset: u32) -> T {
 
 /// Fills `into` from the current process's memory, without waiting for a page.
 #[inline(always)]
-pub fn read_user(into: &mut [u64], address: u64) -> bool {
-    // SAFETY: the helper writes no more than the slice's length.
+pub fn read_user<T: Copy>(into: &mut [T], address: u64) -> bool {
+    // SAFETY: the helper writes no more than the slice's length, and only integers are read.
     unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), size_of_val(into) as u32, address as *const _) == 0 }
 }
 

@@ -13,6 +13,7 @@ mod event;
 mod kernel;
 mod maps;
 mod off_cpu;
+mod python;
 mod sample;
 mod scope;
 mod walk;

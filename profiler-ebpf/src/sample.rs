@@ -16,7 +16,7 @@ use crate::{
     copy,
     kernel::{self, ARCH, Task, read},
     maps::{PROCESSES, SAMPLES, SCRATCH, Scratch, Shared, config, local, spend},
-    walk,
+    python, walk,
 };
 
 /// `PF_IO_WORKER` and `PF_KTHREAD`: threads that may borrow a process's memory but never run its code.
@@ -52,11 +52,12 @@ pub fn send(context: *mut c_void, lane: Lane, trigger: Trigger) -> Counter {
         scratch.header.kernel_frames = kernel::kernel_stack(context, &mut scratch.words[..MAX_KERNEL_FRAMES]);
     }
     if !trigger.in_kernel || has_user_stack(task) {
-        add_user_stack(scratch);
+        add_user_stack(scratch, lane);
     }
     let fate = deliver(scratch, task);
     spend(lane, kernel::now().wrapping_sub(trigger.time));
     if fate == Counter::RingFull {
+        python::sample_was_lost(lane);
         debug!(context, "the ring buffer had no room for a sample of PID {}", trigger.pid);
     }
     fate
@@ -89,7 +90,7 @@ fn has_user_stack(task: Task) -> bool {
 }
 
 #[inline(always)]
-fn add_user_stack(scratch: &mut Scratch) {
+fn add_user_stack(scratch: &mut Scratch, lane: Lane) {
     let registers = &mut scratch.copy.registers;
     kernel::read_user_registers(registers);
     // The kernel clears the registers of the workers that it runs on behalf of a process.
@@ -99,6 +100,7 @@ fn add_user_stack(scratch: &mut Scratch) {
     }
     if !ARCH.is_32_bit(registers) {
         walk::user_stack(scratch);
+        python::add_frames(scratch, lane);
     } else if let Some(leaf) = scratch.words.get_mut(usize::from(scratch.header.kernel_frames)) {
         (*leaf, scratch.header.user_frames, scratch.header.end) = (pc, 1, End::Is32Bit as u8);
     }

@@ -179,3 +179,10 @@ fn hidden_kernel_addresses_give_one_warning_and_no_wrong_name() {
     recorder.stop().of("shapes").assert_share(r"main > call_kernel > ... > \[kernel\]", 0.85);
     assert_eq!(recorder.log().lines().filter(|line| line.contains("kptr_restrict")).count(), 1, "{}", recorder.log());
 }
+
+#[test]
+fn python_frames_are_woven_into_the_native_stack() {
+    let script = "python3 sources/runtimes/chain.py";
+    let profile = record(&guest(), script).of("steady");
+    profile.assert_share(r"(_start|start_thread) > ... > outer \(.*chain.py\) > Cart.middle \(.*\) > hot \(.*\)", 0.95);
+}

@@ -4,6 +4,7 @@ mod ebpf;
 mod install;
 mod lint;
 mod package;
+mod python_layouts;
 mod run;
 mod shell;
 mod stacks;
@@ -35,6 +36,8 @@ enum Task {
     Lint,
     /// Rebuild the committed eBPF objects
     BuildEbpf,
+    /// Regenerate the table of CPython's structure offsets from its headers
+    PythonLayouts,
     /// Boot kernels in QEMU and profile the whole machine there
     Vm(vm::Args),
     /// Build a .deb and a tarball in target/package
@@ -59,6 +62,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Tools { full } => install::test_tools(Tier::new(full)),
         Task::Lint => lint::run(),
         Task::BuildEbpf => ebpf::build(),
+        Task::PythonLayouts => python_layouts::generate(),
         Task::Vm(args) => vm::run(args),
         Task::Package => package::run(),
         Task::Stacks(args) => stacks::run(args),

@@ -53,4 +53,15 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     // The alert rules and the dashboard.
     (Ordinary, Command { name: "promtool", package: "prometheus" }),
     // Runtimes.
+    (Ordinary, Apt(&["python3", "python3-dbg", "python3-dev", "python3-venv"])),
+    (Ordinary, Command { name: "node", package: "nodejs" }),
+    (Ordinary, Command { name: "javac", package: "default-jdk-headless" }),
+    (Ordinary, Conda { name: "python-3.14", packages: &["python=3.14"] }),
+    (Full, Conda { name: "python-3.13", packages: &["python=3.13"] }),
+    (Full, Conda { name: "python-3.12", packages: &["python=3.12"] }),
+    (Full, Conda { name: "python-3.11", packages: &["python=3.11"] }),
+    (Ordinary, Conda { name: "python-3.10", packages: &["python=3.10"] }),
+    (Ordinary, Conda { name: "python-3.9", packages: &["python=3.9"] }),
+    (Full, Conda { name: "py-spy", packages: &["py-spy"] }),
+    (Full, Conda { name: "dotnet", packages: &["dotnet-sdk=10"] }),
 ];

@@ -8,8 +8,9 @@ use profiler_common::record::{Header, KIND_EVENT, KIND_RUNNABLE};
 
 use super::stack::Place;
 use crate::{
-    process::{Process, Shared},
-    profile::Labels,
+    process::{Process, Shared, shared},
+    profile::{Labels, Line},
+    runtimes::GeneratedCode,
     symbols::{Binary, File, KernelName, SymbolCache},
 };
 
@@ -39,6 +40,8 @@ pub enum FrameKey {
         process: u32,
         address: u64,
     },
+    /// An index into [`Accumulator::lines`].
+    Interpreted(u32),
     Unknown,
     Truncated,
 }
@@ -61,7 +64,8 @@ pub struct UsedFile {
 #[derive(Default)]
 pub struct Accumulator {
     pub files: IndexMap<*const File, UsedFile, RandomState>,
-    pub processes: IndexMap<u64, Shared<Process>, RandomState>,
+    pub processes: IndexMap<u64, Shared<GeneratedCode>, RandomState>,
+    pub lines: IndexSet<Line, RandomState>,
     pub process_labels: IndexMap<*const Labels, Rc<Labels>, RandomState>,
     /// A kernel frame is named when it is first seen, if it can be: its module may be gone by the end.
     pub frames: IndexMap<FrameKey, Option<Box<KernelName>>, RandomState>,
@@ -98,7 +102,10 @@ impl Accumulator {
 
     /// Counts what the finished profile will take too, which is the larger part.
     pub fn heap_bytes(&self) -> usize {
-        2 * self.stack_bytes + 200 * self.frames.len() + 100 * self.samples.len() + 600 * self.labels.len()
+        2 * self.stack_bytes
+            + 200 * (self.frames.len() + self.lines.len())
+            + 100 * self.samples.len()
+            + 600 * self.labels.len()
     }
 
     /// Asks for the names that are still missing.
@@ -137,8 +144,13 @@ impl Accumulator {
                 Place::Generated(address) => {
                     let entry = self.processes.entry(sample.process.borrow().id);
                     let process = entry.index() as u32;
-                    entry.or_insert_with(|| sample.process.clone());
+                    entry.or_insert_with(|| shared(GeneratedCode::new(sample.process.clone(), sample.header.time)));
                     FrameKey::Generated { process, address: *address }
+                }
+                Place::Interpreted(line) => {
+                    let known = self.lines.get_index_of(line);
+                    let index = known.or_else(|| may_grow.then(|| self.lines.insert_full(line.clone()).0))?;
+                    FrameKey::Interpreted(index as u32)
                 }
                 Place::Unknown => FrameKey::Unknown,
             };
@@ -174,6 +186,9 @@ impl Accumulator {
                     FrameKey::Kernel { address, .. } => kernel_name = symbols.kernel.name_now(address).map(Box::new),
                     FrameKey::Native { file, address } => {
                         self.files[file as usize].binary.iter().for_each(|binary| symbols.want_name(binary, address));
+                    }
+                    FrameKey::Generated { process, address } => {
+                        self.processes[process as usize].borrow_mut().want(address)
                     }
                     _ => {}
                 }

@@ -114,6 +114,8 @@ impl Engine {
             watermark: 0,
             labeler: Default::default(),
             stack: Default::default(),
+            runtimes: Default::default(),
+            jit_files: Default::default(),
             excluded: Vec::new(),
         };
         let now = clock::now();
@@ -277,6 +279,7 @@ impl Engine {
         for key in self.pipeline.tracker.sweep(now) {
             self.pipeline.shelves.processes.withdraw(key);
         }
+        self.pipeline.tend_runtimes(now);
         self.sampler.follow_hot_plug();
         let (options, helpers) = (&self.pipeline.options, &self.pipeline.helpers);
         let ceiling_cores = options.cpu_ceiling.map(|share| share * self.sampler.cpu_count() as f64);
@@ -326,6 +329,7 @@ impl Engine {
             ("kernel", self.sampler.sizes().total_bytes() as usize),
             ("processes", tracker.heap_bytes()),
             ("symbols", symbols.heap_bytes()),
+            ("runtimes", self.pipeline.runtimes.heap_bytes()),
             ("rules", rules.heap_bytes()),
             ("waiting", waiting.bytes()),
             ("profiles", windows.iter().map(Window::heap_bytes).sum()),

@@ -38,7 +38,12 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
                 Some(name) => kernel_frame(&mut builder, name),
                 None => kernel_frame(&mut builder, &kernel.name(address)),
             },
-            FrameKey::Generated { .. } | FrameKey::Unknown => Frame::default(),
+            FrameKey::Generated { process, address } => {
+                let name = counted.processes[process as usize].borrow().name(address).cloned();
+                name.map(|name| named(FrameKind::Jit, name)).unwrap_or_default()
+            }
+            FrameKey::Interpreted(line) => named(FrameKind::Interpreted, counted.lines[line as usize].clone()),
+            FrameKey::Unknown => Frame::default(),
             FrameKey::Truncated => marker(TRUNCATED),
         };
         let is_scheduler =
@@ -87,7 +92,11 @@ impl FrameCounts {
 }
 
 fn marker(text: &str) -> Frame {
-    Frame { kind: FrameKind::Marker, lines: vec![Line::named(text)], ..Frame::default() }
+    named(FrameKind::Marker, Line::named(text))
+}
+
+fn named(kind: FrameKind, line: Line) -> Frame {
+    Frame { kind, lines: vec![line], ..Frame::default() }
 }
 
 fn wait_state(kind: u8) -> Option<&'static str> {

@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::symbols::CacheMetrics;
+use crate::{runtimes::Findings, symbols::CacheMetrics};
 
 /// Metrics that differ in the value of one label.
 #[derive(Clone)]
@@ -51,6 +51,7 @@ pub struct Metrics {
     pub throttled: Gauge,
     pub bpf_seconds: Counter<f64, AtomicU64>,
     pub caches: CacheMetrics,
+    pub runtimes: Findings,
 }
 
 struct Registrar<'a>(&'a mut Registry);
@@ -82,7 +83,10 @@ impl Metrics {
         let mut new = Registrar(registry);
         let samples: By<Counter> =
             new.by("samples", "Samples delivered: complete, or why the stack was cut", "outcome", &[]);
+        let interpreters: By<Counter> =
+            new.by("interpreters", "Sampled processes that hold an interpreter", "result", &[]);
         Self {
+            runtimes: Findings::new(interpreters.of("walked"), interpreters.of("unknown_version")),
             samples: End::ALL.map(|end| samples.of(outcome(end))).into(),
             lost: new.by("samples_lost", "Samples in scope that were not delivered", "reason", &[]),
             ticks: new.plain("ticks", "Ticks, events and waits that the eBPF programs saw"),

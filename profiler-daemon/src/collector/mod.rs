@@ -14,6 +14,7 @@ mod options;
 mod pipeline;
 mod requests;
 mod rounds;
+mod runtimes;
 mod stack;
 mod waiting;
 mod window;

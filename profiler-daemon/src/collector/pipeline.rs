@@ -21,6 +21,7 @@ use crate::{
     helper::Helpers,
     process::{Labeler, Process, Shared, Tracker},
     profile::Labels,
+    runtimes::{JitFiles, Runtimes},
     sampler::{RawSample, Shelves, side_band::SideBand},
     symbols::{ProcTable, ProcessLabels, SymbolCache},
     unwind::{RuleCache, publish},
@@ -43,6 +44,8 @@ pub struct Pipeline {
     pub address_mask: u64,
     pub labeler: Labeler,
     pub stack: UserStack,
+    pub runtimes: Runtimes,
+    pub jit_files: JitFiles,
     /// The processes that the kernel was told to drop.
     pub excluded: Vec<u64>,
 }
@@ -68,6 +71,9 @@ impl Pipeline {
         }
         let process =
             self.tracker.sampled(header.pid, header.time, (header.user_frames > 0).then_some(header.image_key));
+        if let Some(runtime) = self.runtimes.of(&process.borrow()) {
+            runtime.learn(sample.runtime_words, header.time);
+        }
         let table = self.symbols.proc_table(&process);
         let Err(need) = self.count(&sample, &table, true) else { return };
 
@@ -127,6 +133,7 @@ impl Pipeline {
             self.publish(header.image_key, table);
         }
 
+        let end = self.add_runtime_frames(sample, &process.borrow(), end);
         self.metrics.count_sample(end);
         let (kernel_frames, places, is_truncated) =
             (sample.kernel_frames, &self.stack.places[..], end != End::Complete);
@@ -176,7 +183,9 @@ impl Pipeline {
 
     fn publish(&mut self, image_key: u64, table: &mut ProcTable) {
         if !table.process.borrow().has_ended() && (table.has_news || !self.shelves.processes.has(image_key)) {
-            let (words, is_partial) = publish::process_table(table, self.watermark);
+            self.runtimes.detect(table, &self.metrics.runtimes);
+            let runtime = self.runtimes.of(&table.process.borrow()).map_or(&[][..], |runtime| runtime.table_words());
+            let (words, is_partial) = publish::process_table(table, runtime, self.watermark);
             self.shelves.processes.put(image_key, &words);
             table.has_news = is_partial;
         }

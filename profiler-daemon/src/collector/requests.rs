@@ -11,6 +11,7 @@ use super::{
 use crate::{
     helper::{Answer, Failure, Lane, Reply, Request},
     process::{Process, Shared},
+    runtimes::JitBatch,
     symbols::{Batch, File, ProcTable, Question},
     unwind::PIECE_PAGES,
 };
@@ -32,6 +33,7 @@ pub enum Token {
         first: u64,
     },
     Names(Batch),
+    Jit(JitBatch),
     /// Nothing waits for the answer.
     Errand,
 }
@@ -55,7 +57,7 @@ impl Token {
                 Awaited::File { process_id: table.borrow().process.borrow().id, mapping_id: *mapping_id }
             }
             Self::Rules { file, first } => Awaited::Rules { code_address: binary_key(file).wrapping_add(*first) },
-            Self::Names(_) | Self::Errand => return None,
+            Self::Names(_) | Self::Jit(_) | Self::Errand => return None,
         })
     }
 }
@@ -87,7 +89,7 @@ impl Pipeline {
                 let debug_files = self.symbols.debug_files(file);
                 (Lane::Files, Request::Rules { file: file.version(), first: *first, count: PIECE_PAGES, debug_files })
             }
-            Token::Names(_) | Token::Errand => return,
+            Token::Names(_) | Token::Jit(_) | Token::Errand => return,
         };
         self.helpers.ask(lane, &request, token);
     }
@@ -128,6 +130,10 @@ impl Pipeline {
                     self.helpers.ask_next(Lane::Names, &request, Token::Names(batch));
                 }
             }
+            Token::Jit(batch) => {
+                let again = self.jit_files.accept(batch, reply, &self.metrics.runtimes);
+                self.ask_for_batches(again);
+            }
             Token::Errand => {}
         }
         if let Some(awaited) = awaited {
@@ -152,7 +158,10 @@ impl Pipeline {
     }
 
     pub fn is_naming_up_to(&self, serial: u64) -> bool {
-        self.helpers.unanswered(Lane::Names).any(|token| matches!(token, Token::Names(batch) if batch.serial <= serial))
+        self.helpers.unanswered(Lane::Names).any(|token| match token {
+            Token::Names(batch) => batch.serial <= serial,
+            other => matches!(other, Token::Jit(_)),
+        })
     }
 
     /// Has the parser close the files of rounds that are over, so that their mounts can go.

@@ -61,6 +61,7 @@ impl Pipeline {
 
     pub fn ask_for_window(&mut self, index: usize) -> u64 {
         self.windows[index].want_names(&mut self.symbols);
+        self.ask_for_generated_names(index);
         let serial = self.ask_for_names(true);
         self.windows[index].awaited_batch = Some(serial);
         serial

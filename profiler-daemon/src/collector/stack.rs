@@ -7,6 +7,8 @@ use profiler_common::unwind::End;
 use crate::{
     clock::Time,
     process::{Mapping, Process, Shared},
+    profile::Line,
+    runtimes::Woven,
     sampler::{RawSample, Shelf},
     symbols::{self, Code, File, ProcTable, Question, SymbolCache},
     unwind::{self, RuleCache, Rules},
@@ -18,6 +20,7 @@ pub enum Place {
     File(Rc<File>, u64),
     /// In code that no file describes, with its run-time address.
     Generated(u64),
+    Interpreted(Line),
     Unknown,
 }
 
@@ -39,6 +42,7 @@ pub struct UserStack {
     pub places: Vec<Place>,
     /// The run-time address of each place.
     pub addresses: Vec<u64>,
+    pub woven: Vec<Woven>,
 }
 
 /// Looks addresses up for one sample.

@@ -66,6 +66,10 @@ impl Waiting {
         waiters
     }
 
+    pub fn earliest(&self) -> Option<Time> {
+        self.by_request.values().flatten().map(|waiter| waiter.time).min()
+    }
+
     pub fn has_any_before(&self, time: Time) -> bool {
         self.by_request.values().flatten().any(|waiter| waiter.time < time)
     }

@@ -12,7 +12,9 @@ use super::{
 use crate::{
     clock::{self, Time},
     live::Round,
+    process::Shared,
     profile::{Profile, ValueType},
+    runtimes::GeneratedCode,
     sampler::Event,
     symbols::SymbolCache,
 };
@@ -60,6 +62,10 @@ impl Window {
     pub fn want_names(&self, symbols: &mut SymbolCache) {
         self.event.want_names(symbols);
         self.off_cpu.want_names(symbols);
+    }
+
+    pub fn generated(&self) -> impl Iterator<Item = &Shared<GeneratedCode>> {
+        self.event.processes.values().chain(self.off_cpu.processes.values())
     }
 
     pub fn heap_bytes(&self) -> usize {

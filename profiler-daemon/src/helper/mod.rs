@@ -4,6 +4,8 @@
 //! SIGBUS. Nothing here blocks. Each lane has one request under way, so that a crash or a stall has a known cause.
 
 mod child;
+mod jit_files;
+mod jit_names;
 mod opener;
 mod parser;
 mod proc;
@@ -22,7 +24,7 @@ use std::{
 use procfs::process::Process;
 use rustix::event::epoll;
 
-pub use self::{child::main, parser::MAX_HELD_FILES, protocol::*};
+pub use self::{child::main, jit_files::JitProcess, parser::MAX_HELD_FILES, protocol::*};
 
 /// How often a slow request is looked at, and how many looks without a sign of work make it a stall.
 const LOOK_INTERVAL: Duration = Duration::from_millis(400);

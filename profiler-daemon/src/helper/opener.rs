@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    proc,
+    jit_files, proc,
     protocol::{Failure, Locator, OpenRequest, Reply, Request},
     wire,
 };
@@ -24,12 +24,13 @@ const RENUMBERING_FILE_SYSTEMS: [i64; 3] = [0x794c_7630, 0x9123_683e, 0xca45_1a4
 pub fn serve_parser(socket: &UnixStream) -> io::Result<()> {
     loop {
         let found = match wire::receive(socket)?.0 {
-            OpenRequest::Mapped(locator) => open_mapped(&locator),
+            OpenRequest::Mapped(locator) => open_mapped(&locator).and_then(only_elf),
+            OpenRequest::Jit(process, format) => jit_files::open(&process, format).map(|file| (file, false)),
             OpenRequest::Path { pids, root, path } => {
-                open_path(&pids, root, Path::new(&path)).map(|file| (file, false))
+                open_path(&pids, root, Path::new(&path)).and_then(|file| only_elf((file, false)))
             }
         };
-        match found.and_then(only_elf) {
+        match found {
             Ok((file, is_live)) => wire::send(socket, &Ok::<_, Failure>(is_live), &[file.as_fd()])?,
             Err(failure) => wire::send(socket, &Err::<bool, _>(failure), &[])?,
         }
@@ -40,6 +41,11 @@ pub fn serve_daemon(socket: &UnixStream) -> io::Result<()> {
     loop {
         let reply = match wire::receive(socket)?.0 {
             Request::Snapshot { pid } => proc::snapshot(pid).map(Reply::Snapshot),
+            Request::HoldJitFiles(process) => jit_files::hold(&process).map(|()| Reply::Released),
+            Request::ReleaseJitFiles { keep } => {
+                jit_files::release(&keep);
+                Ok(Reply::Released)
+            }
             _ => Err(Failure::Denied),
         };
         wire::send(socket, &reply, &[])?;
@@ -57,7 +63,7 @@ fn only_elf((file, is_live): (File, bool)) -> Result<(File, bool), Failure> {
 }
 
 /// The file, and whether it was reached through the process's own mapping.
-fn open_mapped(locator: &Locator) -> Result<(File, bool), Failure> {
+pub fn open_mapped(locator: &Locator) -> Result<(File, bool), Failure> {
     let Some(pid) = locator.pids.first().filter(|_| locator.inode != 0) else {
         return Ok((copy_vdso()?, true));
     };

@@ -13,10 +13,11 @@ use std::{
 use lru::LruCache;
 
 use super::{
+    jit_names::JitNames,
     protocol::{Failure, Locator, NameTable, OpenRequest, Opened, Reply, Request, Stamp, Version},
     wire,
 };
-use crate::binary::{self, Files, Identity, Image, NameInfo, NameOptions, Names, Root, cfi::Cfi};
+use crate::binary::{self, Files, Identity, Image, Interpreter, NameInfo, NameOptions, Names, Root, cfi::Cfi};
 
 /// Low enough for `ulimit -n 256`.
 pub const MAX_HELD_FILES: usize = 128;
@@ -63,6 +64,7 @@ pub struct Parser<'a> {
     held: &'a HeldFiles,
     opener: UnixStream,
     heap_bytes: usize,
+    jits: JitNames,
     cfi: LruCache<Stamp, Cfi>,
     names: LruCache<Stamp, (NameOptions, Names)>,
 }
@@ -73,6 +75,7 @@ impl<'a> Parser<'a> {
             held,
             opener,
             heap_bytes,
+            jits: JitNames::default(),
             cfi: LruCache::new(MAX_INDEXED_FILES),
             names: LruCache::new(MAX_INDEXED_FILES),
         }
@@ -85,7 +88,13 @@ impl<'a> Parser<'a> {
                 Request::Rules { file, first, count, debug_files } => self.rules(&file, first, count, debug_files),
                 Request::Names { file, addresses, options } => self.names(&file, &addresses, options),
                 Request::Release { keep } => Ok(self.release(&keep)),
-                Request::Snapshot { .. } => Err(Failure::Denied),
+                Request::JitNames { process, addresses } => {
+                    let open = |format| Some(ask(&self.opener, &OpenRequest::Jit(process.clone(), format)).ok()?.0);
+                    Ok(Reply::JitNames(self.jits.look_up(&process, &addresses, open)))
+                }
+                Request::Snapshot { .. } | Request::HoldJitFiles(_) | Request::ReleaseJitFiles { .. } => {
+                    Err(Failure::Denied)
+                }
             };
             wire::send(daemon, &reply, &[])?;
         }
@@ -96,7 +105,8 @@ impl<'a> Parser<'a> {
         let already = self.held.lock().get(&stamp).cloned();
         let held = already.map_or_else(|| self.held.hold(stamp, file), Ok)?;
         let identity = (known != Some(stamp)).then(|| Identity::of(&held.image)).transpose();
-        held.vouch_for(Opened { stamp, is_live, identity: held.vouch_for(identity)?? })
+        let interpreter = (known != Some(stamp)).then(|| Interpreter::of(&held.image)).flatten().map(Box::new);
+        held.vouch_for(Opened { stamp, is_live, interpreter, identity: held.vouch_for(identity)?? })
     }
 
     fn open_mapped(&self, locator: Locator) -> Result<(File, Stamp, bool), Failure> {

@@ -4,8 +4,9 @@ use std::{collections::HashMap, ffi::OsString, fs::File, io, ops::Range, os::uni
 
 use serde::{Deserialize, Serialize};
 
+use super::JitProcess;
 use crate::{
-    binary::{self, Identity, NameInfo, NameOptions, Root, cfi::Page},
+    binary::{self, Identity, Interpreter, NameInfo, NameOptions, Root, cfi::Page, jit},
     profile::{Line, Text},
 };
 
@@ -84,6 +85,16 @@ pub enum Request {
     Snapshot {
         pid: u32,
     },
+    /// Keeps a process's perf map and jitdump within reach after its end.
+    HoldJitFiles(JitProcess),
+    ReleaseJitFiles {
+        keep: Vec<u64>,
+    },
+    /// For sorted run-time addresses.
+    JitNames {
+        process: JitProcess,
+        addresses: Vec<u64>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,6 +102,8 @@ pub enum Reply {
     Opened(Opened),
     Rules(Vec<Page>),
     Names(NameTable),
+    /// `None` if there is more to read first: ask again.
+    JitNames(Option<Vec<Option<String>>>),
     Released,
     Snapshot(Snapshot),
 }
@@ -102,6 +115,8 @@ pub struct Opened {
     pub is_live: bool,
     /// `None` if the stamp is the known one.
     pub identity: Option<Identity>,
+    /// Comes with the identity.
+    pub interpreter: Option<Box<Interpreter>>,
 }
 
 /// What /proc says of a process.
@@ -215,4 +230,5 @@ pub enum OpenRequest {
         root: Root,
         path: OsString,
     },
+    Jit(JitProcess, jit::Format),
 }

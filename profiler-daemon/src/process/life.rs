@@ -103,6 +103,11 @@ impl Process {
         self.image_key
     }
 
+    /// Its start, which is 0 if it was there first, and its end.
+    pub fn lifetime(&self) -> (Time, Option<Time>) {
+        (self.since, self.until)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.until.is_some()
     }

@@ -12,7 +12,7 @@ use profiler_common::unwind::PAGE_BYTES;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, StatxTimestamp};
 
 use crate::{
-    binary::{self, Identity},
+    binary::{self, Identity, Interpreter},
     clock::{self, Time},
     helper::{Failure, Locator, Opened, Stamp, Version},
     process::{Backing, Mapping, Process},
@@ -37,6 +37,7 @@ pub struct File {
 
 pub struct Elf {
     pub identity: Identity,
+    pub interpreter: Option<Rc<Interpreter>>,
     /// Equal for all files with the same code. Also the base of its code addresses, and so a multiple of the page size.
     pub key: u64,
 }
@@ -111,7 +112,7 @@ pub struct Question {
     asked: Time,
 }
 
-pub(super) fn locator(process: &Process, mapping: &Mapping) -> Locator {
+pub fn locator(process: &Process, mapping: &Mapping) -> Locator {
     let (device, inode, path) = match &*mapping.backing {
         Backing::File { device, inode, path } => (*device, *inode, path.as_path()),
         _ => (0, 0, Path::new("[vdso]")),
@@ -167,7 +168,7 @@ impl Files {
                     Some(build_id) => self.hasher.hash_one((build_id, identity.fingerprint)),
                     None => self.hasher.hash_one(opened.stamp),
                 };
-                Elf { identity, key: key & !(PAGE_BYTES - 1) }
+                Elf { identity, interpreter: opened.interpreter.map(Rc::from), key: key & !(PAGE_BYTES - 1) }
             });
             Rc::new(new_file(locator.clone(), opened.stamp, elf))
         });

@@ -15,7 +15,7 @@ use std::{path::PathBuf, rc::Rc};
 pub use self::{
     counted::CacheMetrics,
     elf::Binary,
-    file::{Code, File, Question, unreadable},
+    file::{Code, File, Question, locator, unreadable},
     kernel::{KERNEL_TEXT_BYTES, KernelName, KernelNames},
     naming::{Batch, Namer},
     proc_table::{ProcTable, ProcessLabels},

@@ -1,6 +1,6 @@
 //! What the kernel is told of a process.
 
-use profiler_common::process_table::{EXCLUDED, GENERATED_CODE, MAPPINGS, MAX_MAPPINGS, TIME};
+use profiler_common::process_table::{EXCLUDED, GENERATED_CODE, MAPPINGS, MAX_MAPPINGS, RUNTIME, TIME};
 
 use crate::{
     clock::Time,
@@ -13,9 +13,10 @@ use crate::{
 const SETTLING_NANOS: u64 = 1_000_000_000;
 
 /// The words of a process's table, as of `watermark`, and whether a mapping was held back for later.
-pub fn process_table(table: &ProcTable, watermark: Time) -> (Vec<u64>, bool) {
+pub fn process_table(table: &ProcTable, runtime: &[u64], watermark: Time) -> (Vec<u64>, bool) {
     let mut words = vec![0; MAPPINGS as usize];
     words[TIME as usize] = watermark;
+    words.iter_mut().skip(RUNTIME as usize).zip(runtime).for_each(|(word, value)| *word = *value);
     let mut is_partial = false;
     let process = table.process.borrow();
     let entries = process.space.current().iter().flat_map(|mapping| {

@@ -51,7 +51,7 @@ fn end_of(start: u64, mut limit: u64, has_locals: bool, image: &Image) -> u64 {
 }
 
 /// The code described by the last `.eh_frame` entry that starts at or before `address`.
-fn last_unwind_entry(image: &Image, address: u64) -> Option<std::ops::Range<u64>> {
+pub fn last_unwind_entry(image: &Image, address: u64) -> Option<std::ops::Range<u64>> {
     let word_bytes = image.headers.word_bytes as u8;
     let index = image.segment(elf::PT_GNU_EH_FRAME)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);

@@ -45,6 +45,7 @@ pub fn of(profile: &Profile, metrics: &Metrics, has_names: bool, path: Option<&P
         };
         lines.push(format!("{:.0}% of frames {advice}.", 100.0 * share));
     }
+    lines.extend(metrics.runtimes.hints());
     lines.join("\n") + "\n"
 }
 

@@ -1,0 +1,260 @@
+//! Follows a file in which a JIT lists its code, while it grows or is written anew.
+
+mod jitdump;
+mod perf_map;
+mod ranges;
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use ranges::{NameAt, Ranges};
+
+/// Longer names are cut.
+const MAX_NAME_BYTES: u64 = 4096;
+/// About 25 MiB. A large Java service has a fifth of that.
+pub const MAX_RANGES: usize = 400_000;
+/// How much one call reads, unless a single entry is longer; and the longest entry.
+const STEP_BYTES: u64 = 16 << 20;
+/// How much is compared at the start and at the end of what was read, to tell a new file from a longer one.
+const MARK_BYTES: u64 = 4096;
+/// A file with too many ranges is read again for those that were dropped, but only this small a part of the time.
+const REST_PER_READING: u32 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Format {
+    PerfMap,
+    Jitdump,
+}
+
+enum Entry {
+    Code(Range<u64>, NameAt),
+    Moved { from: u64, to: Range<u64> },
+    Other,
+}
+
+/// What has been read of one file.
+#[derive(Default)]
+pub struct JitFile {
+    ranges: Ranges,
+    /// Where the next entry starts.
+    offset: u64,
+    /// The file's length and time of change when it was last looked at, and the mark of its first `offset` bytes.
+    seen: (u64, (i64, i64)),
+    mark: u64,
+    /// Set once ranges were dropped: when the file may be read again.
+    thinned_until: Option<Instant>,
+}
+
+impl JitFile {
+    /// The name of each of the sorted `addresses`, or `None` if there is more to read first: ask again.
+    pub fn names(&mut self, file: &File, format: Format, addresses: &[u64]) -> io::Result<Option<Vec<Option<String>>>> {
+        let status = file.metadata()?;
+        let (before, now) = (self.seen, (status.len(), (status.mtime(), status.mtime_nsec())));
+        let is_rewritten = now != before && now.0 <= before.0 || !self.is_marked(file);
+        let lacks_dropped = self.thinned_until.is_some_and(|until| until < Instant::now())
+            && addresses.iter().any(|address| self.ranges.find(*address).is_none());
+        if is_rewritten || lacks_dropped {
+            *self = Self::default();
+        }
+        self.seen = now;
+        if !self.read_on(file, format, addresses)? {
+            return Ok(None);
+        }
+        let name = |address: &u64| {
+            let at = self.ranges.find(*address).filter(|at| at.bytes > 0)?;
+            Some(String::from_utf8_lossy(&read_at(file, at.offset, at.bytes.into()).ok()?).into_owned())
+        };
+        let names = addresses.iter().map(name).collect();
+        // Had it been rewritten just now, these would be pieces of other lines.
+        Ok(self.is_marked(file).then_some(names))
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.ranges.len()
+    }
+
+    /// Returns whether it came to the end.
+    fn read_on(&mut self, mut file: &File, format: Format, wanted: &[u64]) -> io::Result<bool> {
+        let (started, limit) = (Instant::now(), self.offset + STEP_BYTES);
+        file.seek(SeekFrom::Start(self.offset))?;
+        let (mut reader, mut buffer) = (BufReader::with_capacity(64 << 10, file.take(2 * STEP_BYTES)), Vec::new());
+        let read_entry = if format == Format::PerfMap { perf_map::read_line } else { jitdump::read_record };
+        while self.offset < limit
+            && let Some((length, entry)) = read_entry(&mut reader, self.offset, &mut buffer)?
+        {
+            self.offset += length;
+            match entry {
+                Entry::Code(range, name) => self.ranges.insert(range, name),
+                Entry::Moved { from, to } => {
+                    self.ranges.insert(to, self.ranges.find(from).unwrap_or(NameAt { offset: 0, bytes: 0 }));
+                }
+                Entry::Other => {}
+            }
+            if self.ranges.len() > MAX_RANGES {
+                self.ranges.thin(wanted);
+                self.thinned_until.get_or_insert(started);
+            }
+        }
+        if let Some(until) = &mut self.thinned_until {
+            *until = started.max(*until) + started.elapsed() * REST_PER_READING;
+        }
+        self.mark = mark(file, self.offset)?;
+        Ok(self.offset < limit)
+    }
+
+    fn is_marked(&self, file: &File) -> bool {
+        mark(file, self.offset).is_ok_and(|mark| mark == self.mark)
+    }
+}
+
+fn mark(file: &File, length: u64) -> io::Result<u64> {
+    let bytes = length.min(MARK_BYTES);
+    Ok(xxh3_64(&[read_at(file, 0, bytes)?, read_at(file, length - bytes, bytes)?].concat()))
+}
+
+fn read_at(file: &File, offset: u64, bytes: u64) -> io::Result<Vec<u8>> {
+    let mut content = vec![0; bytes as usize];
+    file.read_exact_at(&mut content, offset)?;
+    Ok(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Write;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    struct Followed(File, Format, JitFile);
+
+    impl Followed {
+        fn new(format: Format) -> Self {
+            Self(tempfile::tempfile().unwrap(), format, JitFile::default())
+        }
+
+        fn append(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+            self.0.write_all_at(bytes.as_ref(), self.0.metadata().unwrap().len()).unwrap();
+            self
+        }
+
+        /// `-` stands for no name.
+        fn names(&mut self, addresses: &[u64]) -> Vec<String> {
+            let names = (0..100).find_map(|_| self.2.names(&self.0, self.1, addresses).unwrap()).unwrap();
+            names.into_iter().map(|name| name.unwrap_or("-".into())).collect()
+        }
+    }
+
+    fn record(kind: u32, words: &[u64], rest: &[u8]) -> Vec<u8> {
+        let length = (24 + words.len() * 8 + rest.len()) as u32;
+        [&kind.to_le_bytes()[..], &length.to_le_bytes(), &[0; 16], bytemuck::cast_slice(words), rest].concat()
+    }
+
+    fn dump_header() -> Vec<u8> {
+        [&b"DTiJ\x01\0\0\0\x28\0\0\0"[..], &[0; 28]].concat()
+    }
+
+    #[test]
+    fn lines_come_in_many_styles() {
+        let mut map = Followed::new(Format::PerfMap);
+        map.append(b"10 8 plain\n0x20 0X8 two words\r\njunk\n\n 30\t8  \xff\n40 8\nffffffffffffffff 8 wraps\n");
+        map.append(format!("50 8 {}\n60 8 after\n", "x".repeat(100_000)));
+        let names = map.names(&[0x17, 0x18, 0x20, 0x30, 0x40, 0x60, u64::MAX]);
+        assert_eq!(names, ["plain", "-", "two words", "\u{fffd}", "-", "after", "-"]);
+        assert!(map.names(&[0x50])[0].starts_with("xxx"));
+    }
+
+    #[test]
+    fn a_half_written_line_waits_for_its_end() {
+        let mut map = Followed::new(Format::PerfMap);
+        assert_eq!(map.append("10 8 old\n10 8 ne").names(&[0x10]), ["old"]);
+        assert_eq!(map.append("w\n").names(&[0x10]), ["new"]);
+    }
+
+    #[test]
+    fn a_rewritten_map_is_read_again() {
+        let mut map = Followed::new(Format::PerfMap);
+        for (text, names) in [
+            ("10 8 first\n", ["first", "-"]),
+            ("20 8 again\n", ["-", "again"]),
+            ("10 8 a\n", ["a", "-"]),
+            ("20 8 b\n30 8 longer\n", ["-", "b"]),
+        ] {
+            map.0.set_len(0).unwrap();
+            assert_eq!(map.append(text).names(&[0x10, 0x20]), names);
+        }
+    }
+
+    #[test]
+    fn memory_follows_the_live_ranges_up_to_a_bound() {
+        let lines = |starts: &mut dyn Iterator<Item = usize>| {
+            starts.fold(String::new(), |mut text, start| {
+                writeln!(text, "{start:x}0 10 f{start}").unwrap();
+                text
+            })
+        };
+        let mut map = Followed::new(Format::PerfMap);
+        assert_eq!(map.append(lines(&mut (0..100).cycle().take(10_000))).names(&[0x10]), ["f1"]);
+        assert_eq!(map.2.range_count(), 100);
+        assert_eq!(map.append(lines(&mut (100..MAX_RANGES + 100))).names(&[0x10, 0x20]), ["f1", "f2"]);
+        assert!(map.2.range_count() < MAX_RANGES);
+
+        assert_eq!(map.names(&[0x30]), ["-"]);
+        map.2.thinned_until = Some(Instant::now());
+        assert_eq!(map.names(&[0x30]), ["f3"]);
+    }
+
+    #[test]
+    fn a_jitdump_loads_and_moves_code() {
+        let mut dump = Followed::new(Format::Jitdump);
+        dump.append(dump_header()).append(record(2, &[1, 2], b"debug information"));
+        dump.append(record(0, &[0x10, 0x10, 4, 0], b"first\0code")).append(record(1, &[0x40, 0x10, 0x40, 4, 0], b""));
+        let second = record(0, &[0x10, 0x10, 4, 1], b"second\0code");
+        assert_eq!(dump.append(&second[..60]).names(&[0x10, 0x14, 0x43]), ["first", "-", "first"]);
+        assert_eq!(dump.append(&second[60..]).names(&[0x10, 0x43]), ["second", "first"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_last_entry_wins_however_the_file_arrives(entries in vec((0..64u64, 0..24u64), 0..24), piece in 1..40usize) {
+            let line = |(index, (start, size))| format!("{start:x} {size:x} f{index}\n");
+            let text: String = entries.iter().copied().enumerate().map(line).collect();
+            let addresses: Vec<u64> = (0..90).collect();
+            let mut map = Followed::new(Format::PerfMap);
+            for piece in text.as_bytes().chunks(piece) {
+                map.append(piece).names(&[]);
+            }
+            let last = |address| entries.iter().rposition(|(start, size)| (*start..start + size).contains(address));
+            let expected = addresses.iter().map(|address| last(address).map_or("-".into(), |index| format!("f{index}")));
+            prop_assert_eq!(map.names(&addresses), expected.collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn arbitrary_bytes_give_only_names_that_the_file_holds(
+            pieces in vec(prop_oneof![
+                vec(any::<u8>(), 0..80),
+                "[0-9a-fx \n]{0,40}".prop_map(String::into_bytes),
+                (0..3u32, vec(prop_oneof![0..40u64, any::<u64>()], 0..6), vec(any::<u8>(), 0..9))
+                    .prop_map(|(kind, words, rest)| record(kind, &words, &rest)),
+            ], 0..12),
+        ) {
+            for format in [Format::PerfMap, Format::Jitdump] {
+                let mut file = Followed::new(format);
+                let bytes = [dump_header(), pieces.concat()].concat();
+                for name in file.append(&bytes).names(&[0, 5, 17, 33, u64::MAX]).iter().filter(|name| name.is_ascii()) {
+                    prop_assert!(name == "-" || bytes.windows(name.len()).any(|window| window == name.as_bytes()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Names for generated code, from the perf map or jitdump of its process.
+//!
+//! They are asked for when the profile is due or the process has ended, whichever is first: a JIT may not have written
+//! them any earlier.
+
+use std::{
+    cell::RefCell,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    rc::{Rc, Weak},
+};
+
+use foldhash::HashMap;
+
+use super::{
+    Findings,
+    dialect::{self, Dialect},
+};
+use crate::{
+    clock::{self, Time},
+    helper::{Failure, JitProcess, Reply, Request},
+    process::{Backing, Mapping, Process, Shared},
+    profile::Line,
+    symbols,
+};
+
+/// Keeps a request within a socket's buffer, and a reply of the longest names below the limit on messages.
+const BATCH_ADDRESSES: usize = 2048;
+/// How often a batch is asked for again. The parser reads 16 MiB each time.
+const MAX_STEPS: u32 = 256;
+/// How often to look for files that have appeared, in case they are deleted before they are read.
+const HOLD_NANOS: u64 = 1_000_000_000;
+/// How long a process is left alone whose files crashed or stalled a helper.
+const SET_ASIDE_NANOS: u64 = 60_000_000_000;
+
+/// The generated code that one profile has seen in one process.
+pub struct GeneratedCode {
+    process: Shared<Process>,
+    sampled: Time,
+    /// By run-time address.
+    names: HashMap<u64, Option<Line>>,
+    pending_batches: usize,
+    /// Whether all addresses were asked for after the process had ended, so that there is no more to learn.
+    is_final: bool,
+}
+
+impl GeneratedCode {
+    pub fn new(process: Shared<Process>, sampled: Time) -> Self {
+        Self { process, sampled, names: HashMap::default(), pending_batches: 0, is_final: false }
+    }
+
+    pub fn want(&mut self, address: u64) {
+        self.names.entry(address).or_default();
+        self.is_final = false;
+    }
+
+    pub fn name(&self, address: u64) -> Option<&Line> {
+        self.names.get(&address)?.as_ref()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.process.borrow().has_ended()
+    }
+
+    fn dialect(&self) -> Option<Dialect> {
+        files_of(&self.process.borrow()).find_map(|(_, path)| Dialect::of_file(path))
+    }
+}
+
+/// A request that is under way. Without addresses it only has files held.
+pub struct JitBatch {
+    process: JitProcess,
+    code: Weak<RefCell<GeneratedCode>>,
+    addresses: Vec<u64>,
+    steps: u32,
+}
+
+impl JitBatch {
+    pub fn request(&self) -> Request {
+        let process = self.process.clone();
+        if self.addresses.is_empty() {
+            return Request::HoldJitFiles(process);
+        }
+        Request::JitNames { process, addresses: self.addresses.clone() }
+    }
+}
+
+/// Which processes' files the helpers hold or must not touch, by the processes' IDs.
+#[derive(Default)]
+pub struct JitFiles {
+    /// Since when.
+    held: HashMap<u64, Time>,
+    /// Until when.
+    set_aside: HashMap<u64, Time>,
+}
+
+impl JitFiles {
+    /// For each sample that has generated code.
+    pub fn hold(&mut self, process: &Process, sampled: Time) -> Option<JitBatch> {
+        let is_held = self.held.get(&process.id).is_some_and(|since| sampled < since + HOLD_NANOS);
+        if is_held || self.set_aside.contains_key(&process.id) {
+            return None;
+        }
+        self.held.insert(process.id, sampled);
+        Some(JitBatch { process: describe(process, sampled), code: Weak::new(), addresses: Vec::new(), steps: 0 })
+    }
+
+    /// The requests for all of `code`'s names. A later line of a map may have changed those that are known.
+    pub fn batches(&self, shared: &Shared<GeneratedCode>) -> Vec<JitBatch> {
+        let mut code = shared.borrow_mut();
+        if code.is_final || self.set_aside.contains_key(&code.process.borrow().id) {
+            return Vec::new();
+        }
+        let process = describe(&code.process.borrow(), code.sampled);
+        let mut addresses: Vec<_> = code.names.keys().copied().collect();
+        addresses.sort_unstable();
+        code.is_final = process.until.is_some();
+        code.pending_batches += addresses.len().div_ceil(BATCH_ADDRESSES);
+        let batch = |addresses: &[u64]| JitBatch {
+            process: process.clone(),
+            code: Rc::downgrade(shared),
+            addresses: addresses.to_vec(),
+            steps: 0,
+        };
+        addresses.chunks(BATCH_ADDRESSES).map(batch).collect()
+    }
+
+    /// Stores an answer, or returns the batch if it has to be asked for again.
+    pub fn accept(&mut self, batch: JitBatch, reply: Result<Reply, Failure>, findings: &Findings) -> Option<JitBatch> {
+        if let Err(failure @ (Failure::Stalled | Failure::Crashed)) = reply {
+            let (pid, cause) = (batch.process.pids.first().unwrap_or(&0), failure.label().replace('_', " "));
+            tracing::warn!("leaving the perf map and jitdump of PID {pid} alone for a minute: {cause}");
+            self.set_aside.insert(batch.process.id, clock::now() + SET_ASIDE_NANOS);
+        }
+        let code = batch.code.upgrade()?;
+        let names = match reply {
+            Ok(Reply::JitNames(None)) if batch.steps < MAX_STEPS => {
+                return Some(JitBatch { steps: batch.steps + 1, ..batch });
+            }
+            Ok(Reply::JitNames(Some(names))) => names,
+            _ => Vec::new(),
+        };
+        let mut code = code.borrow_mut();
+        let dialect = code.dialect();
+        for (address, name) in batch.addresses.iter().zip(&names) {
+            code.names.extend(name.as_ref().map(|name| (*address, Some(dialect::readable(dialect, name)))));
+        }
+        code.pending_batches -= 1;
+        if let Some(dialect) = dialect.filter(|_| code.pending_batches == 0 && code.names.values().all(Option::is_none))
+        {
+            findings.hint_once(dialect.hint());
+        }
+        None
+    }
+
+    /// The request to close the files that none of `open` profiles' code needs any more, if there are any.
+    pub fn release<'a>(&mut self, open: impl Iterator<Item = &'a Shared<GeneratedCode>>) -> Option<Request> {
+        self.set_aside.retain(|_, until| clock::now() < *until);
+        let unfinished = open.map(|code| code.borrow()).filter(|code| !code.is_final || code.pending_batches > 0);
+        let needed: foldhash::HashSet<u64> = unfinished.map(|code| code.process.borrow().id).collect();
+        let released = self.held.extract_if(|id, _| !needed.contains(id)).count();
+        (released > 0).then(|| Request::ReleaseJitFiles { keep: self.held.keys().copied().collect() })
+    }
+}
+
+fn files_of(process: &Process) -> impl Iterator<Item = (&Mapping, &Path)> {
+    process.space.current().iter().filter_map(|mapping| match &*mapping.backing {
+        Backing::File { path, .. } => Some((mapping, path.as_path())),
+        _ => None,
+    })
+}
+
+fn describe(process: &Process, sampled: Time) -> JitProcess {
+    let is_jitdump = |name: &[u8]| name.starts_with(b"jit-") && name.ends_with(b".dump");
+    let jitdump = files_of(process).find(|(_, path)| path.file_name().is_some_and(|name| is_jitdump(name.as_bytes())));
+    let (since, until) = process.lifetime();
+    JitProcess {
+        id: process.id,
+        pids: [process.pid].iter().chain(&process.ancestors).copied().collect(),
+        since: clock::to_unix(since),
+        sampled: clock::to_unix(sampled),
+        until: until.map(clock::to_unix),
+        jitdump: jitdump.map(|(mapping, _)| symbols::locator(process, mapping)),
+    }
+}

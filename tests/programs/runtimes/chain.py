@@ -1,0 +1,25 @@
+"""outer > Cart.middle > hot in two threads, with only the modules that a guest's minimal Python has."""
+
+import _thread
+import time
+
+
+def hot() -> None:
+    end = time.thread_time() + 3
+    while time.thread_time() < end:
+        sum(range(10_000))
+
+
+class Cart:
+    def middle(self) -> None:
+        hot()
+
+
+def outer() -> None:
+    Cart().middle()
+
+
+with open("/proc/self/comm", "wb") as comm:
+    comm.write(b"steady")
+_thread.start_new_thread(outer, ())
+outer()

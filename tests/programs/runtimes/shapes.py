@@ -1,0 +1,169 @@
+"""Known chains of Python calls. `shapes.py SHAPE` takes the name "steady" once it has started up."""
+
+import asyncio
+import concurrent.futures
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+
+SECONDS = float(os.environ.get("SECONDS_OF_CPU", "0.7"))
+
+
+def spin(seconds: float = SECONDS) -> int:
+    total = 0
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for number in range(20_000):  # the loop
+            total += number  # the loop
+    return total
+
+
+def compress() -> None:
+    data = os.urandom(1 << 18)
+    end = time.thread_time() + SECONDS
+    while time.thread_time() < end:
+        zlib.compress(data)
+
+
+class Base:
+    def middle(self, leaf: Callable[[], object]) -> None:
+        leaf()
+
+
+class Cart(Base):
+    pass
+
+
+def outer(leaf: Callable[[], object] = spin) -> None:
+    Cart().middle(leaf)  # the call
+
+
+def callback() -> None:
+    sorted([SECONDS], key=spin)
+
+
+def threads() -> None:
+    """The two that work are at the far end of a long list, and one of them has released the GIL."""
+    done = threading.Event()
+    workers = [threading.Thread(target=outer, args=(leaf,)) for leaf in (spin, compress)]
+    for thread in workers + [threading.Thread(target=done.wait) for _ in range(40)]:
+        thread.start()
+    for thread in workers:
+        thread.join()
+    done.set()
+
+
+def forks() -> None:
+    def fork() -> None:
+        if os.fork() == 0:
+            outer()
+            os._exit(0)
+        os.wait()
+
+    fork()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(fork).result()
+
+
+def produce() -> Iterator[int]:
+    yield spin()
+
+
+def relay() -> Iterator[int]:
+    yield from produce()
+
+
+def generators() -> None:
+    for _ in relay():
+        pass
+
+
+async def fetch() -> None:
+    await asyncio.sleep(0)
+    spin()
+
+
+async def serve() -> None:
+    await fetch()
+
+
+def coroutines() -> None:
+    asyncio.run(serve())
+
+
+class Built:
+    def __init__(self, seconds: float) -> None:
+        spin(seconds)
+
+
+def constructors() -> None:
+    """Often enough for the interpreter to specialize the call, which puts a frame of its own in between."""
+    for _ in range(200):
+        Built(SECONDS / 200)
+
+
+def größe() -> None:
+    合计()
+
+
+def 合计() -> None:
+    𠀀()
+
+
+def 𠀀() -> None:
+    spin()
+
+
+def recurse(depth: int = 300) -> None:
+    if depth:
+        recurse(depth - 1)
+    else:
+        spin()
+
+
+def bottomless() -> None:
+    sys.setrecursionlimit(10_000)
+    recurse(3000)
+
+
+def even() -> None:
+    spin(0.002)
+
+
+def odd() -> None:
+    spin(0.002)
+
+
+def reuse() -> None:
+    """Each function is freed before the next is made, and calls what its number says. Prints how many had an address
+    that an earlier one had."""
+    addresses = []
+    for number in range(1000, 1400):
+        scope = {"leaf": odd if number % 2 else even}
+        exec(f"def made_{number}(): leaf()", scope)
+        addresses.append(id(scope[f"made_{number}"].__code__))
+        scope[f"made_{number}"]()
+        scope.clear()
+    print(len(addresses) - len(set(addresses)))
+
+
+def sleeps() -> None:
+    for _ in range(100):
+        time.sleep(0.01)
+
+
+def steady(shape: str) -> None:
+    with open("/proc/self/comm", "w", encoding="ascii") as comm:
+        comm.write("steady")
+    if shape == "native":
+        outer(compress)
+    else:
+        globals()[shape]()
+    sys.stdout.flush()
+    os._exit(0)
+
+
+steady(sys.argv[1])

@@ -1,0 +1,178 @@
+//! Generated code, named by perf maps and jitdump files: a JIT of our own, Node.js, Java and .NET.
+
+use std::fs;
+use std::path::PathBuf;
+
+use profiler_tests::{Daemon, Recording, Scratch};
+
+const SHARE: f64 = 0.95;
+const LINE: &str = "10000000 20 generated";
+const NAMED: &str = r"_start > ... > main > call_generated > generated_\[j\] > $";
+const UNNAMED: &str = r"_start > ... > main > call_generated > \[unknown\] > $";
+const NODE: &str = "node --no-turbo-inlining";
+const JAVA: &str = "java -XX:-Inline -XX:+UnlockDiagnosticVMOptions";
+const JAVA_CHAIN: &str = "shop.Chain.outer > shop.Chain.middle > shop.Chain.hot";
+
+/// Removes the files that the process whose PID is in the file `pid` left in /tmp.
+struct Leftovers(PathBuf);
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        let pid = fs::read_to_string(&self.0).unwrap_or_default();
+        for name in ["perf-PID.map", "perfinfo-PID.map", "jit-PID.dump"] {
+            let _ = fs::remove_file(format!("/tmp/{}", name.replace("PID", pid.trim())));
+        }
+    }
+}
+
+/// Records `script`, which ends in an `exec` and finds the path of its perf map in `$MAP`.
+fn record(scratch: &Scratch, script: &str) -> Recording {
+    let _leftovers = Leftovers(scratch.join("pid"));
+    scratch.write("jit.sh", format!("echo $$ >pid\nexport MAP=/tmp/perf-$$.map\n{script}"));
+    scratch.record(&[], "bash -e jit.sh")
+}
+
+fn with_jit() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.sh("cc -O2 -fno-omit-frame-pointer $PROGRAMS/runtimes/jit.c -o jit");
+    scratch
+}
+
+#[track_caller]
+fn assert_jit(script: &str, chain: &str) {
+    record(&with_jit(), script).of("jit").assert_share(chain, SHARE);
+}
+
+#[test]
+fn the_last_whole_line_wins() {
+    assert_jit(&format!("printf '10000000 1000 old\n{LINE}\n10000000 20 half' >$MAP; exec ./jit 500"), NAMED);
+}
+
+#[test]
+fn a_map_that_is_written_at_exit() {
+    assert_jit(&format!("exec ./jit 500 'echo {LINE} >$MAP'"), NAMED);
+}
+
+#[test]
+fn a_map_that_is_removed_at_exit() {
+    assert_jit(&format!("echo {LINE} >$MAP; exec ./jit 500 'rm $MAP'"), NAMED);
+}
+
+#[test]
+fn a_map_in_a_container_that_ends_with_its_process() {
+    let inside = format!("mount -t tmpfs none /tmp; exec ./jit 500 \"echo {LINE} >/tmp/perf-1.map\"");
+    assert_jit(&format!("exec unshare --pid --fork --mount-proc sh -ec '{inside}'"), NAMED);
+}
+
+#[test]
+fn a_map_of_the_process_owner() {
+    let script = format!("echo {LINE} >$MAP; chown 4242 $MAP; exec setpriv --reuid 4242 ./jit 500");
+    assert_jit(&script, NAMED);
+}
+
+#[test]
+fn files_that_are_not_the_process_own_are_ignored() {
+    for file in [
+        format!("echo {LINE} >$MAP; touch -d '1 hour ago' $MAP"),
+        format!("echo {LINE} >$MAP; chown 4242 $MAP"),
+        format!("echo {LINE} >elsewhere; ln -s $PWD/elsewhere $MAP"),
+        "mkfifo $MAP".to_owned(),
+    ] {
+        assert_jit(&format!("{file}; exec ./jit 300"), UNNAMED);
+    }
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn ten_million_lines() {
+    let lines = r#"awk 'BEGIN { for (i = 0; i < 1e7; i++) printf "7%09x0 10 f%d\n", i, i }'"#;
+    assert_jit(&format!("(echo {LINE}; {lines}) >$MAP; exec ./jit 500"), NAMED);
+}
+
+#[test]
+fn the_daemon_follows_a_map_that_comes_late_grows_and_is_replaced() {
+    let scratch = with_jit();
+    let daemon = Daemon::start(&scratch);
+    let jit = daemon.spawn("exec unshare --mount sh -c 'mount -t tmpfs none /tmp; exec ./jit 600000'");
+    let map = format!("/proc/{}/root/tmp/perf-{}.map", jit.pid(), jit.inner_pid());
+    let wait_for = |name: &str| {
+        daemon
+            .wait_until(name, |daemon| daemon.profile("").of("jit").share(&format!("call_generated > {name}")) > SHARE);
+    };
+    wait_for(r"\[unknown\]");
+    for (name, write) in
+        [("first", ">$MAP"), ("second", ">>$MAP"), ("third", ">$MAP"), ("4th", ">$MAP~; mv $MAP~ $MAP")]
+    {
+        scratch.sh(&format!("MAP={map}; echo 10000000 20 {name} {write}"));
+        wait_for(name);
+    }
+}
+
+#[test]
+fn node_with_a_perf_map_or_a_jitdump() {
+    for flag in ["--perf-basic-prof", "--perf-prof"] {
+        let recording = record(&Scratch::new(), &format!("exec {NODE} {flag} $PROGRAMS/runtimes/chain.js"));
+        recording.of("steady").assert_share("^ > _start > ... > node::Start > ... > outer > middle > hot", SHARE);
+        assert!(!recording.stderr.contains("--perf-basic-prof"), "{}", recording.stderr);
+    }
+}
+
+#[test]
+fn unnamed_frames_get_one_hint() {
+    let node = format!("{NODE} $PROGRAMS/runtimes/chain.js");
+    let recording = Scratch::new().record(&[], &format!("{node}; {node}"));
+    assert_eq!(recording.stderr.matches("--perf-basic-prof").count(), 1, "{}", recording.stderr);
+
+    let scratch = with_java();
+    let daemon = Daemon::start(&scratch);
+    let _java = daemon.spawn(&format!("exec {JAVA} shop.Chain forever"));
+    daemon.wait_until("the hint", |daemon| daemon.log().contains("-XX:+PreserveFramePointer"));
+    daemon.wait_rounds(2);
+    assert_eq!(daemon.log().matches("-XX:+PreserveFramePointer").count(), 1, "{}", daemon.log());
+}
+
+fn with_java() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.sh("javac -d . $PROGRAMS/runtimes/Chain.java");
+    scratch
+}
+
+#[test]
+fn java_with_a_map_from_its_exit() {
+    let script = format!("exec {JAVA} -XX:+PreserveFramePointer -XX:+DumpPerfMapAtExit shop.Chain");
+    record(&with_java(), &script).of("steady").assert_share(&format!("JavaMain > ... > {JAVA_CHAIN}"), SHARE);
+}
+
+#[test]
+fn java_with_a_map_from_jcmd() {
+    let scratch = with_java();
+    let daemon = Daemon::start(&scratch);
+    let _leftovers = Leftovers(scratch.join("pid"));
+    let java = daemon.spawn(&format!("echo $$ >pid; exec {JAVA} -XX:+PreserveFramePointer shop.Chain forever"));
+    daemon.wait_until("the warm-up to end", |_| java.proc_file("comm") == "steady\n");
+    daemon.sh(&format!("jcmd {} Compiler.perfmap", java.inner_pid()));
+    daemon.wait_until("the names", |daemon| daemon.profile("").of("steady").share(JAVA_CHAIN) >= SHARE);
+}
+
+#[cfg(feature = "full")]
+#[test]
+fn dotnet_with_and_without_its_variable() {
+    let root = profiler_tests::conda_environment("dotnet").join("lib/dotnet");
+    let scratch = Scratch::new();
+    // The SDK's compiler by itself, which needs no project and no package feed.
+    scratch.sh(&format!(
+        r#"ROOT={}; RUNTIME=$(echo $ROOT/shared/Microsoft.NETCore.App/*)
+        DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 $ROOT/dotnet $ROOT/sdk/*/Roslyn/bincore/csc.dll -optimize -out:chain.dll \
+            -r:$RUNTIME/System.Private.CoreLib.dll $PROGRAMS/runtimes/Chain.cs
+        echo '{{"runtimeOptions":{{"framework":{{"name":"Microsoft.NETCore.App","version":"'${{RUNTIME##*/}}'"}}}}}}' \
+            >chain.runtimeconfig.json"#,
+        root.display()
+    ));
+    let run = format!("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 exec {}/dotnet chain.dll", root.display());
+    let chain = "coreclr_execute_assembly > ... > Shop.Chain.Outer > Shop.Chain.Middle > Shop.Chain.Hot";
+    // Both files, the jitdump alone, the perf map alone.
+    for setting in 1..=3 {
+        record(&scratch, &format!("DOTNET_PerfMapEnabled={setting} {run}")).of("steady").assert_share(chain, SHARE);
+    }
+    assert!(record(&scratch, &run).stderr.contains("DOTNET_PerfMapEnabled=1"));
+}

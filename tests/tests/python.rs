@@ -1,0 +1,232 @@
+//! Python frames from real interpreters, woven into the native stack.
+
+use std::fs;
+
+use profiler_tests::{Daemon, Folded, Recorder, Scratch, conda_environment, repository};
+
+const DEBIAN: &str = "/usr/bin/python3";
+const SHAPES: &str = "$PROGRAMS/runtimes/shapes.py";
+const CHAIN: &str = "outer() > Base.middle() > spin()";
+const SHARE: f64 = 0.95;
+
+fn conda(minor: u8) -> String {
+    format!("{}/bin/python3.{minor}", conda_environment(&format!("python-3.{minor}")).display())
+}
+
+/// A chain in which `name()` is a function of `shapes.py`.
+fn chain(short: &str) -> String {
+    short.replace("()", r" \(.*/shapes.py\)")
+}
+
+/// The samples of a shape, without the interpreter's start-up.
+fn record(scratch: &Scratch, args: &[&str], python: &str, shape: &str) -> Folded {
+    steady(&scratch.record(args, &format!("{python} {SHAPES} {shape}")))
+}
+
+fn steady(profile: &Folded) -> Folded {
+    profile.of("steady")
+}
+
+#[track_caller]
+fn assert_shape(python: &str, shape: &str, short: &str) {
+    record(&Scratch::new(), &[], python, shape).assert_share(&chain(short), SHARE);
+}
+
+fn calls_and_native_code(python: &str) {
+    assert_shape(python, "outer", &format!("^ > _start > ... > <module>() > steady() > {CHAIN}"));
+    assert_shape(python, "native", "steady() > outer() > Base.middle() > compress() > ... > deflate");
+    assert_shape(python, "callback", r"steady() > callback() > [^(\n]+ > ... > spin()");
+}
+
+fn lines(python: &str) {
+    let source = fs::read_to_string(repository().join("tests/programs/runtimes/shapes.py")).unwrap();
+    let marked = |mark: &str| {
+        let lines = source.lines().zip(1..).filter(|(line, _)| line.ends_with(mark));
+        format!(r"\(.*:({})\)", lines.map(|(_, number)| format!("{number}")).collect::<Vec<_>>().join("|"))
+    };
+    let expected = format!("outer {} > Base.middle .* > spin {}", marked("# the call"), marked("# the loop"));
+    record(&Scratch::new(), &["--show-line"], python, "outer").assert_share(&expected, SHARE);
+}
+
+fn threads_and_forks(python: &str) {
+    let profile = record(&Scratch::new(), &[], python, "threads");
+    let worker = chain("(Thread.)?run .* > outer() > Base.middle()");
+    profile.assert_share(&worker, SHARE);
+    profile.assert_share(&chain(CHAIN), 0.4);
+    profile.assert_share(&chain("compress() > ... > deflate"), 0.4);
+    profile.assert_absent(&chain("spin() > ... > deflate"));
+    assert_shape(python, "forks", &format!("forks.<locals>.fork() > {CHAIN}"));
+}
+
+fn generators_and_constructors(python: &str) {
+    assert_shape(python, "generators", "generators() > ... > relay() > ... > produce() > spin()");
+    assert_shape(python, "coroutines", "coroutines() > ... > serve() > ... > fetch() > spin()");
+    let profile = record(&Scratch::new(), &[], python, "constructors");
+    profile.assert_share(&chain("constructors() > ... > (Built.)?__init__() > spin()"), SHARE);
+    profile.assert_absent(r"__init__ \(__init__\)");
+}
+
+fn names_in_any_script(python: &str) {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("cp {SHAPES} 'späť.py'"));
+    let profile = steady(&scratch.record(&[], &format!("{python} -X utf8 späť.py größe")));
+    profile.assert_share(r"größe \(.*späť.py\) > 合计 .* > 𠀀 .* > spin .*", SHARE);
+}
+
+fn deep_stacks(python: &str) {
+    let profile = record(&Scratch::new(), &[], python, "recurse");
+    let whole =
+        profile.holding(&chain("steady() > recurse()")).filter(|stack| stack.matches(";recurse (").count() == 301);
+    assert!(whole.total() as f64 >= SHARE * profile.total() as f64, "{profile}");
+    assert_shape(python, "bottomless", r"^ > \[truncated\] > recurse() > ... > recurse() > spin()");
+}
+
+fn reused_code_objects(python: &str) {
+    let recording = Scratch::new().record(&[], &format!("{python} {SHAPES} reuse"));
+    let reused: u32 = recording.stdout.trim().parse().unwrap();
+    assert!(reused > 200, "only {reused} code objects got an old address");
+    let profile = steady(&recording);
+    profile.assert_absent(r"made_\d*[02468] .* > odd .*");
+    profile.assert_absent(r"made_\d*[13579] .* > even .*");
+    let is_seen = |number: &u32| profile.stacks.iter().any(|(stack, _)| stack.contains(&format!(";made_{number} (")));
+    assert!((1000..1400).filter(is_seen).count() > 360, "{profile}");
+}
+
+macro_rules! on_interpreter {
+    ($module:ident, $python:expr) => {
+        on_interpreter!($module, $python, calls_and_native_code lines threads_and_forks generators_and_constructors
+            names_in_any_script deep_stacks reused_code_objects);
+    };
+    ($module:ident, $python:expr, $($check:ident)*) => {
+        mod $module {
+            $(#[test]
+            fn $check() {
+                use super::*;
+                super::$check(&$python);
+            })*
+        }
+    };
+}
+
+on_interpreter!(debian, *DEBIAN);
+on_interpreter!(conda_3_14, conda(14));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_13, conda(13));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_12, conda(12));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_11, conda(11));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_10, conda(10));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_9, conda(9));
+
+#[test]
+fn a_program_that_links_libpython() {
+    let scratch = Scratch::new();
+    scratch.sh("cc $PROGRAMS/runtimes/embed.c -o embed $(/usr/bin/python3-config --embed --ldflags)");
+    let profile = record(&scratch, &[], "PYTHONHOME=/usr ./embed", "outer");
+    profile.assert_share(&chain(&format!("_start > ... > Py_RunMain > ... > steady() > {CHAIN}")), SHARE);
+}
+
+#[test]
+fn a_virtual_environment_in_a_container() {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("{DEBIAN} -m venv --copies --without-pip venv; mkdir inside"));
+    let script = format!("mount -t tmpfs none inside; cp -a venv inside; inside/venv/bin/python {SHAPES} outer");
+    let recording = scratch.record(&[], &format!("unshare --pid --fork --mount-proc sh -ec '{script}'"));
+    steady(&recording).assert_share(&chain(CHAIN), SHARE);
+}
+
+#[test]
+fn a_process_that_was_there_first() {
+    let scratch = Scratch::new();
+    let python = scratch.spawn(&format!("SECONDS_OF_CPU=600 exec {DEBIAN} {SHAPES} outer"));
+    profiler_tests::wait_until("the start-up to end", || python.proc_file("comm") == "steady\n");
+    let mut recorder = Recorder::start(&scratch, &["--pid", &python.pid().to_string(), "-F", "997"]);
+    let start = python.cpu_seconds();
+    profiler_tests::wait_until("a second of CPU", || python.cpu_seconds() > start + 1.0);
+    recorder.stop().assert_share(&chain(CHAIN), SHARE);
+}
+
+#[test]
+fn processes_that_are_gone_before_the_round_ends() {
+    let script = format!("for _ in $(seq 20); do SECONDS_OF_CPU=0.02 {DEBIAN} {SHAPES} outer; done");
+    let recording = Scratch::new().record(&[], &script);
+    steady(&recording).assert_share(&chain(CHAIN), 0.8);
+    recording.assert_share(r"_find_and_load \(<frozen importlib._bootstrap>\)", 0.2);
+}
+
+#[test]
+fn waits_have_python_frames() {
+    record(&Scratch::new(), &["--off-cpu"], DEBIAN, "sleeps").assert_share(&chain("steady() > sleeps()"), 0.9);
+}
+
+#[test]
+fn the_daemon_names_them_round_after_round() {
+    let scratch = Scratch::new();
+    let daemon = Daemon::start(&scratch);
+    let python = daemon.spawn(&format!("SECONDS_OF_CPU=600 exec {DEBIAN} {SHAPES} outer"));
+    daemon.wait_until("the start-up to end", |_| python.proc_file("comm") == "steady\n");
+    for _ in 0..3 {
+        daemon.wait_rounds(2);
+        steady(&daemon.profile("")).assert_share(&chain(CHAIN), SHARE);
+    }
+}
+
+#[test]
+fn an_unknown_version_keeps_its_native_stack_and_is_counted() {
+    let scratch = Scratch::new();
+    let daemon = Daemon::start(&scratch);
+    daemon.sh(&format!("for _ in 1 2; do /usr/bin/python3-dbg {SHAPES} outer; done"));
+    daemon.wait_rounds(2);
+    assert_eq!(daemon.metric(r#"profilerd_interpreters_total{result="unknown_version"}"#), 2.0);
+    assert_eq!(daemon.log().matches("a debug build of Python").count(), 1, "{}", daemon.log());
+
+    let recording = scratch.record(&[], &format!("/usr/bin/python3-dbg {SHAPES} outer"));
+    steady(&recording).assert_share("_start > ... > _PyEval_EvalFrameDefault", SHARE);
+    recording.assert_absent(r".*\.py\)");
+    assert!(recording.stderr.contains("a debug build of Python"), "{}", recording.stderr);
+}
+
+/// py-spy stops the program for each sample, and knows neither classes nor native frames.
+#[cfg(feature = "full")]
+#[test]
+fn the_top_functions_agree_with_py_spy() {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    fn total_percent(profile: &Folded) -> BTreeMap<String, f64> {
+        let mut totals = BTreeMap::new();
+        for (stack, count) in &profile.stacks {
+            let frames = stack.split(';').filter_map(|frame| frame.strip_suffix(".py)")?.split_once(" ("));
+            let last = |text: &str, separator| text.rsplit(separator).next().unwrap().to_owned();
+            for function in frames.map(|(name, file)| last(file, '/') + ":" + &last(name, '.')).collect::<BTreeSet<_>>()
+            {
+                *totals.entry(function).or_default() += 100.0 * *count as f64 / profile.total() as f64;
+            }
+        }
+        totals
+    }
+
+    let scratch = Scratch::new();
+    let python = scratch.spawn(&format!("exec {DEBIAN} $PROGRAMS/runtimes/workload.py >ready"));
+    profiler_tests::wait_until("the start-up to end", || {
+        fs::read(scratch.join("ready")).is_ok_and(|it| !it.is_empty())
+    });
+    let mut recorder = Recorder::start(&scratch, &["--pid", &python.pid().to_string(), "-F", "997"]);
+    let py_spy = conda_environment("py-spy").join("bin/py-spy");
+    scratch.sh(&format!(
+        "{} record -p {} -d 40 -r 199 -f raw --nolineno -o spy.folded",
+        py_spy.display(),
+        python.pid()
+    ));
+    let (ours, theirs) = (total_percent(&recorder.stop()), total_percent(&Folded::parse(&scratch.read("spy.folded"))));
+
+    let mut top: Vec<_> = theirs.into_iter().collect();
+    top.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let rows =
+        top[..10].iter().map(|(function, theirs)| (function, theirs, ours.get(function).copied().unwrap_or(0.0)));
+    let rows: Vec<_> =
+        rows.inspect(|(function, theirs, ours)| println!("{theirs:5.1} {ours:5.1} {function}")).collect();
+    assert!(rows.iter().all(|(_, theirs, ours)| (*theirs - ours).abs() <= 3.0));
+}
