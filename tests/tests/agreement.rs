@@ -219,8 +219,10 @@ fn assert_go_beside_c(go: &str, flags: &str) {
         named.into_iter().map(|mut frames| frames.pop().unwrap().function).collect()
     };
     assert_eq!(names("full"), ["main.main", "runtime.mallocgc", "c_hot"], "{go} {flags}");
-    let unnamed = format!("stripped+{:#x}", addresses[2]);
-    assert_eq!(names("stripped"), ["main.main", "runtime.mallocgc", &unnamed], "{go} {flags}");
+    // Older releases export every C function.
+    let is_exported = scratch.sh("nm --dynamic stripped").contains(" c_hot\n");
+    let in_c = if is_exported { "c_hot".into() } else { format!("stripped+{:#x}", addresses[2]) };
+    assert_eq!(names("stripped"), ["main.main", "runtime.mallocgc", &in_c], "{go} {flags}");
 }
 
 #[test]
