@@ -36,6 +36,9 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Go),
     // Stacks of a distribution's own programs.
     (Ordinary, Apt(&["sqlite3", "xz-utils"])),
+    // The independent unwinder and what it is tried on, and whether there is a PMU.
+    (Ordinary, Apt(&["elfutils", "perl", "python3"])),
+    (Ordinary, Command { name: "perf", package: "linux-perf" }),
     // Looking at what is loaded in the kernel.
     (Ordinary, Command { name: "bpftool", package: "bpftool" }),
     // Names.

@@ -2,6 +2,8 @@
 
 mod rule;
 mod step;
+#[cfg(test)]
+mod tests;
 
 pub use rule::{Kind, PAGE_BYTES, Rule, find_rule, page_key, rule_in_page};
 pub use step::{Cursor, End, Memory, step};

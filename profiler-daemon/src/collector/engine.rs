@@ -133,6 +133,7 @@ impl Engine {
             urgent_names: Every(now),
             cleanup: Every(now),
         };
+        engine.pipeline.adopt_children();
         engine.open_round(now);
         engine.set_frequency()?;
         Ok(engine)

@@ -19,10 +19,10 @@ use super::{
 use crate::{
     clock::Time,
     helper::Helpers,
-    process::{Labeler, Process, Shared, Tracker},
+    process::{Change, Labeler, Process, Shared, Tracker},
     profile::Labels,
     runtimes::{JitFiles, Runtimes},
-    sampler::{RawSample, Shelves, side_band::SideBand},
+    sampler::{RawSample, Scope, Shelves, side_band::SideBand},
     symbols::{ProcTable, ProcessLabels, SymbolCache},
     unwind::{RuleCache, publish},
 };
@@ -51,6 +51,16 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// A command that we forked and hold runs our code until its exec, and by then its own /proc says nothing of that.
+    pub fn adopt_children(&mut self) {
+        let Scope::Processes(pids) = &self.options.scope else { return };
+        let parent = std::process::id();
+        let is_ours = |pid: &&u32| procfs::process::Process::new(**pid as i32).and_then(|it| it.stat()).is_ok_and(|stat| stat.ppid as u32 == parent);
+        for pid in pids.iter().filter(is_ours) {
+            self.tracker.apply(*pid, 1, Change::Forked { parent });
+        }
+    }
+
     pub fn apply(&mut self, time: Time, record: SideBand) {
         match record {
             SideBand::Process { pid, change } => {

@@ -1,0 +1,42 @@
+"""Waits in known ways, and prints how many microseconds each took by its own clock."""
+
+import os
+import threading
+import time
+
+lock = threading.Lock()
+reader, writer = os.pipe()
+
+
+def on_timer():
+    for _ in range(60):
+        time.sleep(0.01)
+
+
+def on_mutex():
+    lock.acquire()
+
+
+def on_pipe():
+    os.read(reader, 1)
+
+
+def hold_then_write():
+    with lock:
+        os.write(writer, b"x")
+        time.sleep(0.4)
+    time.sleep(0.8)
+    os.write(writer, b"x")
+
+
+def timed(wait):
+    start = time.monotonic() - time.thread_time()
+    wait()
+    print(wait.__name__, round((time.monotonic() - time.thread_time() - start) * 1e6))
+
+
+timed(on_timer)
+threading.Thread(target=hold_then_write).start()
+os.read(reader, 1)
+timed(on_mutex)
+timed(on_pipe)
