@@ -55,6 +55,8 @@ pub const KIND_EVENT: u8 = 0;
 pub const KIND_SLEEPING: u8 = 1;
 pub const KIND_UNINTERRUPTIBLE: u8 = 2;
 pub const KIND_RUNNABLE: u8 = 3;
+/// No sample, but a stack for the daemon to learn a process's mappings from.
+pub const KIND_LESSON: u8 = 4;
 
 /// What the daemon needs to finish a walk.
 #[repr(C)]

@@ -31,6 +31,8 @@ const TASK_DEAD: u32 = 0x80;
 const TASK_NOLOAD: u32 = 0x400;
 /// How long to rely on a thread's scope, which is too dear to work out at every switch.
 const SCOPE_NANOS: u64 = 100_000_000;
+/// How long a thread runs between two looks at whether the daemon knows all of its code.
+const INTRODUCTION_NANOS: u64 = 2_000_000;
 
 /// A thread's latest wait.
 #[repr(C)]
@@ -40,7 +42,11 @@ pub struct Wait {
     since: u64,
     run_delay: u64,
     scope_checked: u64,
-    in_scope: u32,
+    /// When it last came onto a CPU, and how long it has run since its stack was last tried.
+    resumed: u64,
+    ran: u64,
+    /// 0 when out of scope.
+    pid: u32,
     kind: u32,
 }
 
@@ -94,9 +100,9 @@ fn begin_wait(task: Task, state: u32, now: u64) {
     };
     if now.wrapping_sub(wait.scope_checked) > SCOPE_NANOS {
         wait.scope_checked = now;
-        wait.in_scope = scope::pid_in_scope(task.leader());
+        wait.pid = scope::pid_in_scope(task.leader());
     }
-    if wait.in_scope == 0 {
+    if wait.pid == 0 {
         return;
     }
     wait.since = now;
@@ -106,6 +112,11 @@ fn begin_wait(task: Task, state: u32, now: u64) {
         _ => KIND_SLEEPING,
     });
     wait.run_delay = run_delay(task);
+    wait.ran += now.wrapping_sub(wait.resumed);
+    if wait.ran > INTRODUCTION_NANOS {
+        wait.ran = 0;
+        sample::introduce(now, wait.pid);
+    }
 }
 
 #[inline(always)]
@@ -116,7 +127,7 @@ fn end_wait(task: Task, now: u64) {
     }
     let Some(wait) = wait_of(tid).filter(|wait| wait.since != 0) else { return };
     let nanos = now.saturating_sub(wait.since);
-    wait.since = 0;
+    (wait.since, wait.resumed) = (0, now);
     let (Some(thinner), Some(ended)) = (local(&THINNERS, Lane::OffCpu as u32), local(&ENDED_WAIT, 0)) else { return };
     match thinner.weigh(nanos, now, WAIT_UNIT_NANOS, Shared(&CONTROL).word(THINNER_BUDGET), kernel::random) {
         0 => count(Lane::OffCpu, Counter::Thinned),

@@ -7,7 +7,7 @@ use aya_log_ebpf::debug;
 use profiler_common::{
     config::{Counter, Lane},
     process_table::{self, image_key},
-    record::{Header, MAX_KERNEL_FRAMES},
+    record::{Header, KIND_LESSON, MAX_KERNEL_FRAMES},
     shelf::{self, Entry, Words},
     unwind::End,
 };
@@ -36,23 +36,14 @@ pub struct Trigger {
 pub fn send(context: *mut c_void, lane: Lane, trigger: Trigger) -> Counter {
     let Some(scratch) = local(&SCRATCH, lane as u32) else { return Counter::RingFull };
     let task = Task::current();
-    describe(&mut scratch.header, task, &trigger);
-
-    let processes = Shared(&PROCESSES);
-    let table = shelf::find(&processes, scratch.header.image_key);
-    if let Some(table) = table {
-        if processes.word(table.start + process_table::EXCLUDED) != 0 {
-            return Counter::OutOfScope;
-        }
-        scratch.header.table_time = processes.word(table.start + process_table::TIME);
+    if !begin(scratch, task, &trigger) {
+        return Counter::OutOfScope;
     }
-    scratch.walk.table = table.unwrap_or(Entry { start: 0, words: 0 });
-
     if trigger.in_kernel {
         scratch.header.kernel_frames = kernel::kernel_stack(context, &mut scratch.words[..MAX_KERNEL_FRAMES]);
     }
-    if !trigger.in_kernel || has_user_stack(task) {
-        add_user_stack(scratch, lane);
+    if (!trigger.in_kernel || has_user_stack(task)) && add_native_frames(scratch) {
+        python::add_frames(scratch, lane);
     }
     let fate = deliver(scratch, task);
     spend(lane, kernel::now().wrapping_sub(trigger.time));
@@ -61,6 +52,37 @@ pub fn send(context: *mut c_void, lane: Lane, trigger: Trigger) -> Counter {
         debug!(context, "the ring buffer had no room for a sample of PID {}", trigger.pid);
     }
     fate
+}
+
+/// Walks the current thread's stack, and sends it only if it leads through code that the daemon has not published.
+///
+/// An interpreter's frames are read only once the daemon knows the process. Without this, a script whose first sample
+/// is the end of one long wait would have none.
+#[inline(always)]
+pub fn introduce(time: u64, pid: u32) {
+    let (Some(scratch), task) = (local(&SCRATCH, Lane::OffCpu as u32), Task::current()) else { return };
+    let trigger = Trigger { time, pid, kind: KIND_LESSON, weight: 0, queued_weight: 0, in_kernel: true };
+    if has_user_stack(task)
+        && begin(scratch, task, &trigger)
+        && add_native_frames(scratch)
+        && walk::needs_tables(scratch.header.end)
+        && has_room_for_copy(SAMPLES.query(BPF_RB_AVAIL_DATA.into()))
+    {
+        copy::send_with_stack(scratch, task);
+    }
+}
+
+/// Starts the record and finds the process's table. Returns false for a process that is excluded.
+#[inline(always)]
+fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
+    describe(&mut scratch.header, task, trigger);
+    let processes = Shared(&PROCESSES);
+    let table = shelf::find(&processes, scratch.header.image_key);
+    scratch.walk.table = table.unwrap_or(Entry { start: 0, words: 0 });
+    table.is_none_or(|table| {
+        scratch.header.table_time = processes.word(table.start + process_table::TIME);
+        processes.word(table.start + process_table::EXCLUDED) == 0
+    })
 }
 
 #[inline(always)]
@@ -89,31 +111,38 @@ fn has_user_stack(task: Task) -> bool {
         && read::<u64>(task.field(config!(offsets.task_mm)), config!(offsets.mm_end_code)) != 0
 }
 
+/// Returns whether the stack was walked.
 #[inline(always)]
-fn add_user_stack(scratch: &mut Scratch, lane: Lane) {
+fn add_native_frames(scratch: &mut Scratch) -> bool {
     let registers = &mut scratch.copy.registers;
     kernel::read_user_registers(registers);
     // The kernel clears the registers of the workers that it runs on behalf of a process.
     let pc = registers[ARCH.pt_regs.pc];
     if pc == 0 {
-        return;
+        return false;
     }
     if !ARCH.is_32_bit(registers) {
         walk::user_stack(scratch);
-        python::add_frames(scratch, lane);
-    } else if let Some(leaf) = scratch.words.get_mut(usize::from(scratch.header.kernel_frames)) {
+        return true;
+    }
+    if let Some(leaf) = scratch.words.get_mut(usize::from(scratch.header.kernel_frames)) {
         (*leaf, scratch.header.user_frames, scratch.header.end) = (pc, 1, End::Is32Bit as u8);
     }
+    false
+}
+
+/// The last quarter of the ring is kept for samples without a copy, so that none is lost for another's.
+#[inline(always)]
+fn has_room_for_copy(unread_bytes: u64) -> bool {
+    unread_bytes < config!(ring_bytes) / 4 * 3
 }
 
 #[inline(never)]
 fn deliver(scratch: &mut Scratch, task: Task) -> Counter {
     let unread = SAMPLES.query(BPF_RB_AVAIL_DATA.into());
-    let ring_bytes = config!(ring_bytes);
-    let mut is_urgent = unread > ring_bytes / 4;
+    let mut is_urgent = unread > config!(ring_bytes) / 4;
     if walk::daemon_may_do_better(scratch.header.end) {
-        // The last quarter of the ring is kept for samples without a copy, so that none is lost for another's.
-        if unread < ring_bytes / 4 * 3 && copy::send_with_stack(scratch, task) {
+        if has_room_for_copy(unread) && copy::send_with_stack(scratch, task) {
             return Counter::Sent;
         }
         (scratch.header.end, scratch.header.copy_pages) = (End::NoRoomForCopy as u8, 0);

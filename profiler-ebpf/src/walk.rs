@@ -80,6 +80,12 @@ pub fn daemon_may_do_better(end: u8) -> bool {
     FINAL >> (end % 32) & 1 == 0
 }
 
+/// Whether a walk that came to `end` would get further with more of what the daemon publishes.
+#[inline(always)]
+pub fn needs_tables(end: u8) -> bool {
+    end == End::UnknownCode as u8 || end == End::RulesUnavailable as u8
+}
+
 extern "C" fn turn(_index: u64, state: &mut Turn) -> u64 {
     match add_frame(state.scratch, state.cache) {
         Ok(()) => 0,

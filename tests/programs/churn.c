@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     char path[64], *page;
     if (argc == 3) {
         void *library = dlopen(argv[2], RTLD_NOW);
-        if (library) ((void (*)(long))dlsym(library, "plugin_main"))(100);
+        if (library) ((void (*)(void))dlsym(library, "plugin_main"))();
         return 0;
     }
     page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

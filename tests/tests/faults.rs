@@ -17,7 +17,11 @@ fn balanced_books(daemon: &Daemon, config: &str) -> Metrics {
     daemon.wait_rounds(3);
     let metrics = daemon.metrics();
     let fates = ["profilerd_samples_total", "profilerd_samples_lost_total", "profilerd_ticks_skipped_total"];
-    assert_eq!(metrics.sum("profilerd_ticks_total"), fates.map(|fate| metrics.sum(fate)).iter().sum(), "{metrics:?}");
+    assert_eq!(
+        metrics.sum("profilerd_ticks_total"),
+        fates.map(|fate| metrics.sum(fate)).iter().sum::<f64>(),
+        "{metrics:?}"
+    );
     assert_eq!(daemon.profile("from=now-1h").total() as f64, metrics.sum("profilerd_samples_total"));
     metrics
 }
@@ -26,7 +30,8 @@ fn balanced_books(daemon: &Daemon, config: &str) -> Metrics {
 fn the_books_balance_after_a_stop_of_ten_seconds_with_a_tiny_ring_and_a_usual_one() {
     let (tiny_scratch, usual_scratch) = (with_app(), with_app());
     let configs = ["ring_size = \"64KiB\"\nfrequency = 997\ncpu_ceiling_percent = 0", ""];
-    let daemons = [(&tiny_scratch, configs[0]), (&usual_scratch, configs[1])].map(|(scratch, config)| Daemon::builder(scratch).config(config).start());
+    let daemons = [(&tiny_scratch, configs[0]), (&usual_scratch, configs[1])]
+        .map(|(scratch, config)| Daemon::builder(scratch).config(config).start());
     let apps = daemons.each_ref().map(|daemon| daemon.spawn("exec ./app 600000"));
     daemons.iter().for_each(|daemon| daemon.wait_rounds(2));
     daemons.iter().for_each(|daemon| daemon.signal(Signal::STOP));
@@ -62,7 +67,8 @@ fn above_its_cpu_ceiling_the_daemon_lowers_its_rate_keeps_weights_true_and_recov
     assert!(daemon.metric("profilerd_sampling_frequency_hertz") < 2500.0);
     daemon.sh("./app 2000");
     daemon.wait_rounds(2);
-    let top = scratch.sh(&format!(r#"$PROFILER report --format top '{}'"#, daemon.url("/api/v1/profile?format=pprof&from=now-1h")));
+    let top = scratch
+        .sh(&format!(r#"$PROFILER report --format top '{}'"#, daemon.url("/api/v1/profile?format=pprof&from=now-1h")));
     let seconds = daemon.metric(r#"profilerd_service_cpu_seconds_total{service="app"}"#);
     assert!((1.7..2.4).contains(&seconds), "{seconds} s\n{top}");
     daemon.reload("frequency = 4999\ncpu_ceiling_percent = 100");
@@ -72,9 +78,11 @@ fn above_its_cpu_ceiling_the_daemon_lowers_its_rate_keeps_weights_true_and_recov
 #[test]
 fn a_stalled_mount_a_shrinking_binary_and_an_endless_perf_map_leave_a_healthy_process_right() {
     let scratch = with_app();
-    scratch.sh("gcc -O2 $PROGRAMS/stalling_fs.c -o stalling_fs && gcc -O2 -DHOT=hot_stalled $PROGRAMS/chain.c -o stalled
-        for n in a b; do gcc -O2 -shared -fPIC -DHOT=hot_$n $PROGRAMS/plugin.c -o $n.so; done
-        gcc -O2 $PROGRAMS/churn.c -o churn && mkdir mount");
+    scratch.sh(
+        "gcc -O2 $PROGRAMS/stalling_fs.c -o stalling_fs && gcc -O2 -DHOT=hot_stalled $PROGRAMS/chain.c -o stalled
+        gcc -O2 -shared -fPIC -DMS=100 $PROGRAMS/plugin.c -o a.so
+        gcc -O2 $PROGRAMS/churn.c -o churn && mkdir mount",
+    );
     let mut daemon = Daemon::builder(&scratch).config("paused = true").start();
     let server = daemon.spawn("exec ./stalling_fs mount stalled");
     daemon.sh("until [ -x mount/stalled ]; do sleep 0.05; done");
@@ -82,11 +90,14 @@ fn a_stalled_mount_a_shrinking_binary_and_an_endless_perf_map_leave_a_healthy_pr
     wait_until("the program on the mount to run", || victim.cpu_seconds() > 0.1);
     server.signal(Signal::USR1);
     let _shrinking = daemon.spawn("while :; do cat a.so > shrinking.so; ./churn load ./shrinking.so & sleep 0.03; : > shrinking.so; wait; done 2>/dev/null");
-    let _jit = daemon.spawn("exec unshare --mount sh -c 'exec 3<churn; mount -t tmpfs none /tmp; exec /proc/self/fd/3 jit'");
+    let _jit =
+        daemon.spawn("exec unshare --mount sh -c 'exec 3<churn; mount -t tmpfs none /tmp; exec /proc/self/fd/3 jit'");
     daemon.reload("cpu_ceiling_percent = 0\nfrequency = 499");
     let _healthy = daemon.spawn("exec ./app 600000");
 
-    daemon.wait_until("the stall to be noticed", |daemon| daemon.metric(r#"profilerd_elf_errors_total{error="stalled"}"#) > 0.0);
+    daemon.wait_until("the stall to be noticed", |daemon| {
+        daemon.metric(r#"profilerd_elf_errors_total{error="stalled"}"#) > 0.0
+    });
     daemon.wait_rounds(5);
     let profile = daemon.profile("from=now-1h");
     profile.of("app").assert_share(CHAIN, 0.97);
@@ -117,7 +128,8 @@ fn descriptors_and_kernel_tables_return_to_their_baseline_after_hundreds_of_bina
     let daemon = Daemon::builder(&scratch).config("frequency = 997\ncpu_ceiling_percent = 0").start();
     let usage = |daemon: &Daemon| {
         let family = format!("{0} $(cat /proc/{0}/task/*/children)", daemon.process.pid());
-        let files = scratch.sh(&format!("for pid in {family}; do ls -l /proc/$pid/fd; done 2>/dev/null | grep -c /app || true"));
+        let files = scratch
+            .sh(&format!("for pid in {family}; do ls -l /proc/$pid/fd; done 2>/dev/null | grep -c /app || true"));
         (files.trim().parse::<u32>().unwrap(), daemon.metric(r#"profilerd_bpf_map_entries{map="processes"}"#))
     };
     daemon.sh("for i in $(seq 300); do ./app$i 10; done");

@@ -4,6 +4,7 @@ use profiler_tests::{Daemon, Recorder, Scratch, wait_until};
 
 const CHAIN: &str = "main > outer > middle > hot";
 
+/// Their code and build IDs are the same: only a function's name tells them apart.
 fn with_twins() -> Scratch {
     let scratch = Scratch::new();
     scratch.sh("for n in a b; do gcc -O2 -static -DHOT=hot_$n $PROGRAMS/chain.c -o $n; done");
@@ -106,7 +107,10 @@ fn hidden_kernel_addresses_get_one_warning_and_no_names() {
     scratch.write("hidden.sh", format!("{hide}; {record}"));
     let outcome = scratch.try_sh("unshare --mount bash -e hidden.sh");
     let warnings = outcome.stderr.lines().filter(|line| line.contains("kallsyms"));
-    assert!(matches!(warnings.collect::<Vec<_>>()[..], [line] if line.contains("kptr_restrict") && line.contains("CAP_SYSLOG")), "{outcome:?}");
+    assert!(
+        matches!(warnings.collect::<Vec<_>>()[..], [line] if line.contains("kptr_restrict") && line.contains("CAP_SYSLOG")),
+        "{outcome:?}"
+    );
     profiler_tests::Folded::parse(&scratch.read("out.folded")).assert_share(r".*read.* > \[kernel\]", 0.9);
 }
 
@@ -116,7 +120,8 @@ fn files_are_parsed_without_privileges() {
     let daemon = Daemon::start(&scratch);
     let status = daemon.wait_for("the parser to confine itself", |daemon| {
         let children = scratch.sh(&format!("cat /proc/{}/task/*/children", daemon.process.pid()));
-        let mut statuses = children.split_whitespace().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        let mut statuses =
+            children.split_whitespace().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
         statuses.find(|status| status.contains("profilerd-parse") && status.contains("Seccomp:\t2"))
     });
     for line in ["Uid:\t65534\t65534\t65534", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1"] {

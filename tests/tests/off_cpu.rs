@@ -14,7 +14,7 @@ fn own_measure(recording: &Recording) -> HashMap<&str, f64> {
 fn assert_near(recording: &Recording, chain: &str, expected: f64, tolerance: f64) {
     let found = recording.filter(|stack| !stack.contains("[truncated]")).count(chain) as f64;
     println!("{chain}: {found} of {expected}, {:+.2}%", 100.0 * (found / expected - 1.0));
-    assert!((found / expected - 1.0).abs() <= tolerance, "{chain}: {found}, not {expected}\n{:#?}", recording.folded);
+    assert!((found / expected - 1.0).abs() <= tolerance, "{chain}: {found}, not {expected}\n{}", recording.stderr);
 }
 
 fn with_program(name: &str) -> Scratch {
@@ -46,7 +46,8 @@ fn sleeping_uninterruptible_and_runnable_are_told_apart() {
     for (function, state) in [("on_timer", "sleeping"), ("on_child", "uninterruptible"), ("on_cpu", "runnable")] {
         // After a wake-up, a busy machine adds any amount of waiting for a CPU.
         let blocked = recording.holding(&format!("main > {function}")).filter(|stack| {
-            (state == "runnable" || !stack.ends_with("[runnable]")) && !stack.contains("nanosleep") == (function != "on_timer")
+            (state == "runnable" || !stack.ends_with("[runnable]"))
+                && !stack.contains("nanosleep") == (function != "on_timer")
         });
         blocked.assert_share(&format!(r"\[{state}\] > $"), 0.97);
     }
@@ -97,9 +98,15 @@ fn page_faults_and_context_switches_are_counted_under_their_stacks() {
 fn a_hardware_event_is_sampled_or_clearly_refused() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 $PROGRAMS/chain.c -o app");
-    if scratch.try_sh("perf record -e cycles:k --no-buildid -o perf.data true 2>&1 && perf evlist | grep cycles").status.success() {
+    if scratch
+        .try_sh("perf record -e cycles:k --no-buildid -o perf.data true 2>&1 && perf evlist | grep cycles")
+        .status
+        .success()
+    {
         scratch.record(&["--event", "cycles"], "./app 500").assert_share("main > outer > middle > hot", 0.9);
     } else {
-        scratch.profilerd(&["record", "--event", "cycles", "--", "./app"]).assert_failure(1, &["cycles", "PMU", "cpu-clock"]);
+        scratch
+            .profilerd(&["record", "--event", "cycles", "--", "./app"])
+            .assert_failure(1, &["cycles", "PMU", "cpu-clock"]);
     }
 }

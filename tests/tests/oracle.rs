@@ -19,7 +19,10 @@ fn hex(text: &str) -> u64 {
 fn elfutils_stack(output: &str) -> Stack {
     let places = output.lines().filter_map(|line| line.split_once("]@0x")?.1.split_once("+0x"));
     let is_fixed = |base: u64| base < 1 << 32;
-    places.map(|(base, offset)| hex(offset) + Some(hex(base)).filter(|base| is_fixed(*base)).unwrap_or(0)).rev().collect()
+    places
+        .map(|(base, offset)| hex(offset) + Some(hex(base)).filter(|base| is_fixed(*base)).unwrap_or(0))
+        .rev()
+        .collect()
 }
 
 fn our_stack(folded: &str) -> Stack {
@@ -38,16 +41,18 @@ fn assert_agreement(scratch: &Scratch, command: &str) {
         sleep(Duration::from_micros(random.u64(200..4000)));
         program.signal(Signal::STOP);
         wait_until("the stop", || program.proc_file("status").contains("T (stopped)"));
-        expected.insert(elfutils_stack(&scratch.sh(&format!("eu-stack -q -b -n 0 --debuginfo-path=/nowhere -p {pid}"))));
+        expected
+            .insert(elfutils_stack(&scratch.sh(&format!("eu-stack -q -b -n 0 --debuginfo-path=/nowhere -p {pid}"))));
         program.signal(Signal::CONT);
     }
     wait_until("the last wait to end", || program.proc_file("status").contains("R (running)"));
     sleep(Duration::from_millis(200));
     let stops = recorder.stop().holding("do_signal_stop");
-    let found: BTreeSet<Stack> = stops.stacks.keys().map(|stack| our_stack(stack)).collect();
+    let found: BTreeSet<Stack> = stops.stacks.iter().map(|(stack, _)| our_stack(stack)).collect();
     println!("{command}: {STOPS_EACH} stops, {} distinct stacks", expected.len());
     assert!(expected.len() > STOPS_EACH / 8, "the stops are too much alike to show anything");
-    let differences: Vec<_> = expected.symmetric_difference(&found).map(|stack| (found.contains(stack), stack)).collect();
+    let differences: Vec<_> =
+        expected.symmetric_difference(&found).map(|stack| (found.contains(stack), stack)).collect();
     assert!(differences.is_empty(), "(is ours, stack): {differences:x?}");
 }
 
@@ -60,7 +65,9 @@ fn sqlite() {
 #[test]
 fn the_c_plus_plus_compiler() {
     let scratch = Scratch::new();
-    let uses: String = (0..300).map(|n| format!("struct S{n}{{}}; void f{n}(){{std::map<int,std::vector<S{n}>> m; m[1].resize(9);}}\n")).collect();
+    let uses: String = (0..300)
+        .map(|n| format!("struct S{n}{{}}; void f{n}(){{std::map<int,std::vector<S{n}>> m; m[1].resize(9);}}\n"))
+        .collect();
     scratch.write("big.cpp", format!("#include <map>\n#include <vector>\n{uses}"));
     scratch.sh("g++ -E big.cpp -o big.ii");
     assert_agreement(&scratch, "$(g++ -print-prog-name=cc1plus) -quiet -fpreprocessed -O2 big.ii -o /dev/null");

@@ -47,7 +47,9 @@ fn on_arm64_rules_resume_above_a_frame_record_that_is_not_at_the_top_of_its_fram
 
 #[test]
 fn offsets_that_do_not_fit_a_word_are_refused() {
-    for (cfa_offset, return_at, fp_at) in [(-8, -8, -16), (12, -8, -16), (16 << 20, -8, -16), (16, 8, -16), (16, -8, -400)] {
+    for (cfa_offset, return_at, fp_at) in
+        [(-8, -8, -16), (12, -8, -16), (16 << 20, -8, -16), (16, 8, -16), (16, -8, -400)]
+    {
         assert_eq!(Rule::with_offsets(Kind::FromSp, cfa_offset, Some(return_at), Some(fp_at)), None);
     }
 }
@@ -58,7 +60,8 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 fn any_rule() -> impl Strategy<Value = Rule> {
-    let small = (0..9u64, 0..8u64, 0..4u64, 0..64u64).prop_map(|(kind, cfa, ra, fp)| kind << 12 | cfa << 16 | ra << 37 | fp << 58);
+    let small = (0..9u64, 0..8u64, 0..4u64, 0..64u64)
+        .prop_map(|(kind, cfa, ra, fp)| kind << 12 | cfa << 16 | ra << 37 | fp << 58);
     prop_oneof![1 => any::<u64>(), 4 => small].prop_map(Rule::from_row)
 }
 

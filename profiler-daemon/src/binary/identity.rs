@@ -19,6 +19,8 @@ pub struct Identity {
     pub build_id: Option<Vec<u8>>,
     /// Of the code: equal for stripped and full copies, different for two programs that share a build ID.
     pub fingerprint: u64,
+    /// Of the names in `.symtab`, if there is one. Renaming a function changes neither the code nor the build ID.
+    pub names_fingerprint: Option<u64>,
     /// The best source of names in the file: 0 `.dynsym`, 1 MiniDebugInfo, 2 `.symtab`, 3 DWARF.
     pub richness: u8,
     pub segments: Vec<Segment>,
@@ -58,6 +60,11 @@ impl Identity {
         Ok(Self {
             build_id: image.build_id().map(<[u8]>::to_vec),
             fingerprint: hasher.digest(),
+            names_fingerprint: image.section(".strtab").map(|names| {
+                let mut hasher = Xxh3::with_seed(names.bytes.len() as u64);
+                hash_code(&mut hasher, &names.bytes);
+                hasher.digest()
+            }),
             richness: best.map_or(0, |index| index as u8 + 1),
             segments,
         })

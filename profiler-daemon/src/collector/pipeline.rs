@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use profiler_common::unwind::End;
+use profiler_common::{record::KIND_LESSON, unwind::End};
 
 use super::{
     Options,
@@ -55,7 +55,11 @@ impl Pipeline {
     pub fn adopt_children(&mut self) {
         let Scope::Processes(pids) = &self.options.scope else { return };
         let parent = std::process::id();
-        let is_ours = |pid: &&u32| procfs::process::Process::new(**pid as i32).and_then(|it| it.stat()).is_ok_and(|stat| stat.ppid as u32 == parent);
+        let is_ours = |pid: &&u32| {
+            procfs::process::Process::new(**pid as i32)
+                .and_then(|it| it.stat())
+                .is_ok_and(|stat| stat.ppid as u32 == parent)
+        };
         for pid in pids.iter().filter(is_ours) {
             self.tracker.apply(*pid, 1, Change::Forked { parent });
         }
@@ -76,7 +80,7 @@ impl Pipeline {
 
     pub fn take(&mut self, sample: RawSample) {
         let header = sample.header;
-        if sample.copy.is_some() {
+        if sample.copy.is_some() && header.kind != KIND_LESSON {
             self.metrics.stack_copies.inc();
         }
         let process =
@@ -126,6 +130,7 @@ impl Pipeline {
         };
         seed(false)?;
         let Some(labels) = self.labels(sample, table) else {
+            self.metrics.excluded.inc_by((header.kind != KIND_LESSON).into());
             self.exclude(header.image_key, &process.borrow());
             return Ok(());
         };
@@ -143,6 +148,9 @@ impl Pipeline {
             self.publish(header.image_key, table);
         }
 
+        if header.kind == KIND_LESSON {
+            return Ok(());
+        }
         let end = self.add_runtime_frames(sample, &process.borrow(), end);
         self.metrics.count_sample(end);
         let (kernel_frames, places, is_truncated) =
@@ -183,7 +191,6 @@ impl Pipeline {
     }
 
     fn exclude(&mut self, image_key: u64, process: &Process) {
-        self.metrics.excluded.inc();
         // In the middle of an exec the labels are not yet those of the new program.
         if !process.has_ended() && (process.image_key == Some(image_key) || process.is_kernel_thread) {
             self.shelves.processes.put(image_key, &publish::excluded_table());

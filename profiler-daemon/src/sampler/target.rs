@@ -112,8 +112,10 @@ fn configure_cgroup(given: &Path, config: &mut Config, btf: &Btf) -> Result<()> 
 
 /// The process that `pid` is or is a thread of.
 pub(super) fn process_of(pid: u32) -> Result<u32> {
-    let status = procfs::process::Process::new(pid as i32).and_then(|process| process.status());
-    status.map(|status| status.tgid as u32).ok().with_context(|| format!("there is no process with PID {pid}"))
+    // Not through `procfs`, which refuses a process whose name is not UTF-8.
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let process = String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());
+    process.with_context(|| format!("there is no process with PID {pid}"))
 }
 
 /// The living descendants of `roots`.

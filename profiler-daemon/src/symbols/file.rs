@@ -7,7 +7,7 @@ use std::{
     rc::Rc,
 };
 
-use foldhash::{HashMap, quality::RandomState};
+use foldhash::{HashMap, HashSet, quality::RandomState};
 use profiler_common::unwind::PAGE_BYTES;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, StatxTimestamp};
 
@@ -100,6 +100,8 @@ pub struct Files {
     latest: HashMap<(u64, u64), Rc<File>>,
     /// Until when. Inode 0 stands for a whole device.
     set_aside: HashMap<(u64, u64), Time>,
+    /// The fingerprint of the names that each key stands for.
+    names_by_key: HashMap<u64, u64>,
     /// Seeded at random, so that nobody can aim at another binary's key.
     hasher: RandomState,
 }
@@ -164,11 +166,8 @@ impl Files {
         let same = self.latest.get(&id).cloned().into_iter().chain(known).find(|file| file.stamp == opened.stamp);
         let file = same.unwrap_or_else(|| {
             let elf = opened.identity.map(|identity| {
-                let key = match &identity.build_id {
-                    Some(build_id) => self.hasher.hash_one((build_id, identity.fingerprint)),
-                    None => self.hasher.hash_one(opened.stamp),
-                };
-                Elf { identity, interpreter: opened.interpreter.map(Rc::from), key: key & !(PAGE_BYTES - 1) }
+                let key = self.key_of(&identity, opened.stamp);
+                Elf { identity, interpreter: opened.interpreter.map(Rc::from), key }
             });
             Rc::new(new_file(locator.clone(), opened.stamp, elf))
         });
@@ -176,6 +175,19 @@ impl Files {
         file.locator.replace(locator);
         self.latest.insert(id, file.clone());
         (Code::File(file), None)
+    }
+
+    /// Stripped and full copies of a program share a key. Full copies that call their functions differently do not.
+    fn key_of(&mut self, identity: &Identity, stamp: Stamp) -> u64 {
+        let aligned = |hash: u64| hash & !(PAGE_BYTES - 1);
+        let Some(build_id) = &identity.build_id else { return aligned(self.hasher.hash_one(stamp)) };
+        let key = aligned(self.hasher.hash_one((build_id, identity.fingerprint)));
+        match identity.names_fingerprint {
+            Some(names) if *self.names_by_key.entry(key).or_insert(names) != names => {
+                aligned(self.hasher.hash_one((key, names)))
+            }
+            _ => key,
+        }
     }
 
     /// Sets a file aside if it cost a helper. A second stall on one device is taken for the device's.
@@ -203,8 +215,10 @@ impl Files {
     }
 
     /// Forgets the files that nothing else refers to.
-    pub fn sweep(&mut self) {
+    pub fn sweep(&mut self, is_cached: impl Fn(&u64) -> bool) {
         self.latest.retain(|_, file| Rc::strong_count(file) > 1);
+        let in_use: HashSet<u64> = self.latest.values().filter_map(|file| Some(file.elf.as_ref()?.key)).collect();
+        self.names_by_key.retain(|key, _| in_use.contains(key) || is_cached(key));
         self.set_aside.retain(|_, until| clock::now() < *until);
     }
 }

@@ -159,7 +159,7 @@ impl SymbolCache {
         });
         self.by_build_id.evict(|cache| cache.next_round());
         self.by_file.evict(|cache| cache.next_round());
-        self.files.sweep();
+        self.files.sweep(|key| self.by_build_id.cache.peek(key).is_some());
     }
 
     /// Labels are worked out afresh too, as the options that go into them may have changed.

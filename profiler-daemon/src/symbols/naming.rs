@@ -10,7 +10,7 @@ use super::{Binary, File, file::Files};
 use crate::{
     binary::NameOptions,
     clock, debuginfod,
-    helper::{Failure, MAX_HELD_FILES, NameTable, Request},
+    helper::{Failure, MAX_HELD_FILES, NameTable, Request, Stamp},
     process::Shared,
 };
 
@@ -149,7 +149,9 @@ impl Namer {
         };
         let debug_files = self.downloads(&binary);
         binary.checked = Some((round, debug_files.clone()));
-        let options = self.options.clone().map(|options| NameOptions {
+        // The vDSO is no file, so nothing could name it later.
+        let is_vdso = file.stamp == Stamp::default();
+        let options = self.options.clone().or_else(|| is_vdso.then(NameOptions::default)).map(|options| NameOptions {
             debug_files,
             dwarf: options.dwarf && !binary.avoid_dwarf,
             ..options
