@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeMap,
     fs,
+    ops::Range,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -20,8 +21,9 @@ use rustix::time::{ClockId, clock_gettime};
 const SECOND: i64 = 1_000_000_000;
 const HOUR: i64 = 3600 * SECOND;
 const ROUND: i64 = 15 * SECOND;
-/// Off any boundary of a span, as real times are.
-const START: i64 = 1_767_225_600 * SECOND + 2 * HOUR + 437 * SECOND;
+/// The width of the coarsest spans.
+const BLOCK: i64 = 6 * HOUR;
+const START: i64 = 1_767_225_600 * SECOND + 7 * SECOND;
 const PERIOD: i64 = SECOND / 97;
 
 #[derive(Parser)]
@@ -36,6 +38,9 @@ struct Args {
     /// Distinct stacks in each round
     #[arg(long, default_value_t = 5000)]
     stacks: usize,
+    /// Write only the first and the last six hours round by round; fill the rest with copies of the first six
+    #[arg(long)]
+    quick: bool,
 }
 
 /// Draws rounds from a pool of samples, each as often as it really occurred.
@@ -129,43 +134,70 @@ fn file_mib(database: &Path) -> u64 {
     files.into_iter().flatten().map(|file| file.len()).sum::<u64>() >> 20
 }
 
+/// Appends a copy of the spans that start within `time`, moved to just after it.
+fn repeat(database: &Path, time: Range<i64>) -> Result<()> {
+    let connection = rusqlite::Connection::open(database)?;
+    let ids: i64 = connection.query_row(
+        "SELECT max(id) - min(id) + 1 FROM spans WHERE start_nanos >= ?",
+        [time.start],
+        |row| row.get(0),
+    )?;
+    let (shift, copied) =
+        (time.end - time.start, format!("start_nanos >= {} AND start_nanos < {}", time.start, time.end));
+    let copy_blobs = |table| {
+        format!("INSERT INTO {table} SELECT id + {ids}, data FROM spans JOIN {table} ON span = id WHERE {copied}")
+    };
+    Ok(connection.execute_batch(&format!(
+        "INSERT INTO spans SELECT id + {ids}, measure, unit, level, start_nanos + {shift}, end_nanos + {shift},
+             recorded_nanos, rounds, period, losses, bytes, parent + {ids} FROM spans WHERE {copied};
+         {}; {}; PRAGMA wal_checkpoint(TRUNCATE)",
+        copy_blobs("totals"),
+        copy_blobs("stacks"),
+    ))?)
+}
+
 fn fill(args: &Args, host: &mut Host) -> Result<()> {
-    let (mut store, rounds) = (Store::open(&args.database)?, args.hours * HOUR / ROUND);
-    let (mut samples, mut spent, mut slowest, mut largest_mib) = (0, Duration::ZERO, Duration::ZERO, 0);
+    let (mut store, end) = (Store::open(&args.database)?, START + args.hours * HOUR);
+    let (mut now, mut samples, mut written, mut block_samples) = (START, 0, 0, 0);
+    let (mut spent, mut slowest, mut largest_mib) = (Duration::ZERO, Duration::ZERO, 0);
     let ((), cost) = measure(|| {
-        for number in 0..rounds {
-            let round = host.round(number, args.stacks);
-            samples += round.total(0);
-            let before = cpu_time();
-            store.add(&[&round])?;
-            store.tidy(round.start_nanos + ROUND, &Options::default())?;
-            let took = cpu_time() - before;
-            (spent, slowest, largest_mib) =
-                (spent + took, slowest.max(took), largest_mib.max(file_mib(&args.database)));
+        while now < end {
+            if args.quick && now >= START + BLOCK && now + 2 * BLOCK <= end {
+                repeat(&args.database, now - BLOCK..now)?;
+                (now, samples) = (now + BLOCK, samples + block_samples);
+                store.tidy(now, &Options::default())?;
+            } else {
+                let round = host.round((now - START) / ROUND, args.stacks);
+                (now, samples, written) = (now + ROUND, samples + round.total(0), written + 1);
+                let before = cpu_time();
+                store.add(&[&round])?;
+                store.tidy(now, &Options::default())?;
+                let took = cpu_time() - before;
+                (spent, slowest) = (spent + took, slowest.max(took));
+            }
+            block_samples = if now == START + BLOCK { samples } else { block_samples };
+            largest_mib = largest_mib.max(file_mib(&args.database));
         }
         Ok(())
     })?;
+    let rounds = (end - START) / ROUND;
     let stored = Snapshot::open(&args.database)?.profile(&query(0..i64::MAX, "")?)?.profile.total(0);
-    let share = spent.as_secs_f64() * 100.0 / (samples * PERIOD / SECOND) as f64;
-    println!(
-        "{rounds} rounds, {samples} samples, of which {stored} are in the history; at most {largest_mib} MiB on disk"
-    );
-    println!(
-        "CPU for a round: {:.1?} on average ({share:.3}% of the CPU that it profiled), {slowest:.0?} at most; {} MiB of memory",
-        spent / rounds as u32,
-        cost.peak_mib
-    );
+    println!("{rounds} rounds ({written} written one by one), {samples} samples, of which {stored} are in the history");
+    let (mean, memory) = (spent / written, cost.peak_mib);
+    let share = mean.as_secs_f64() * 100.0 / (samples / rounds * PERIOD) as f64 * SECOND as f64;
+    println!("CPU for a round: {mean:.1?} on average ({share:.3}% of the CPU that it profiled), {slowest:.0?} at most");
+    println!("at most {largest_mib} MiB on disk and {memory} MiB of memory");
     Ok(())
 }
 
-fn query(time: std::ops::Range<i64>, selector: &str) -> Result<Query> {
+fn query(time: Range<i64>, selector: &str) -> Result<Query> {
     Ok(Query { time, kind: ProfileType::Cpu, selector: selector.parse()? })
 }
 
 /// Each kind of answer, written out, over ranges of every length that end anywhere.
 fn time_queries(args: &Args, service: &str) -> Result<()> {
     let (total, selector) = (args.hours * HOUR, format!("{{service={service:?}}}"));
-    let lengths = [ROUND, HOUR / 12, HOUR, 6 * HOUR, 23 * HOUR, 71 * HOUR, total - HOUR, total];
+    let lengths = [ROUND, HOUR / 12, HOUR, 23 * HOUR + 999 * SECOND, total - HOUR - 999 * SECOND, total];
     let ends = [0, HOUR / 3 + 7 * SECOND, 11 * HOUR + 1234 * SECOND].map(|age| START + total - age);
     let write = |format| {
         move |snapshot: &Snapshot, query: &Query| {
