@@ -21,7 +21,7 @@ use rustix::time::{ClockId, clock_gettime};
 const SECOND: i64 = 1_000_000_000;
 const HOUR: i64 = 3600 * SECOND;
 const ROUND: i64 = 15 * SECOND;
-/// The width of the coarsest spans.
+/// The width of the spans of level 4.
 const BLOCK: i64 = 6 * HOUR;
 const START: i64 = 1_767_225_600 * SECOND + 7 * SECOND;
 const PERIOD: i64 = SECOND / 97;
@@ -134,7 +134,7 @@ fn file_mib(database: &Path) -> u64 {
     files.into_iter().flatten().map(|file| file.len()).sum::<u64>() >> 20
 }
 
-/// Appends a copy of the spans that start within `time`, moved to just after it.
+/// Appends a copy of the spans of one [`BLOCK`], moved to just after it.
 fn repeat(database: &Path, time: Range<i64>) -> Result<()> {
     let connection = rusqlite::Connection::open(database)?;
     let ids: i64 = connection.query_row(
@@ -143,13 +143,13 @@ fn repeat(database: &Path, time: Range<i64>) -> Result<()> {
         |row| row.get(0),
     )?;
     let (shift, copied) =
-        (time.end - time.start, format!("start_nanos >= {} AND start_nanos < {}", time.start, time.end));
+        (time.end - time.start, format!("level <= 4 AND start_nanos >= {} AND start_nanos < {}", time.start, time.end));
     let copy_blobs = |table| {
         format!("INSERT INTO {table} SELECT id + {ids}, data FROM spans JOIN {table} ON span = id WHERE {copied}")
     };
     Ok(connection.execute_batch(&format!(
         "INSERT INTO spans SELECT id + {ids}, measure, unit, level, start_nanos + {shift}, end_nanos + {shift},
-             recorded_nanos, rounds, period, losses, bytes, parent + {ids} FROM spans WHERE {copied};
+             recorded_nanos, rounds, period, losses, bytes, iif(level < 4, parent + {ids}, NULL) FROM spans WHERE {copied};
          {}; {}; PRAGMA wal_checkpoint(TRUNCATE)",
         copy_blobs("totals"),
         copy_blobs("stacks"),

@@ -103,7 +103,7 @@ fn silent_and_oversized_requests_are_cut_off_while_others_are_served() {
     };
     let silent: Vec<_> = (0..20).map(unfinished).collect();
     assert!(matches!(
-        curl(&scratch, &format!("-H 'X-Pad: {}' {}", "x".repeat(40_000), daemon.url("/metrics"))),
+        curl(&scratch, &format!("-H 'X-Pad: {}' {}", "x".repeat(90_000), daemon.url("/metrics"))),
         0 | 431
     ));
     daemon.wait_rounds(1);

@@ -28,7 +28,11 @@ fn two_processes_share_one_entry_and_a_binary_without_a_build_id_goes_by_its_fil
         let has = |pid: u32| cached.as_array().unwrap().iter().any(|process| process["pid"] == pid);
         processes.iter().all(|process| has(process.inner_pid()))
     });
-    daemon.wait_rounds(2);
+    daemon.wait_rounds(1);
+    daemon.wait_until("a round that names both programs", |daemon| {
+        let round = daemon.profile("");
+        round.count("hot_one") > 0 && round.of("anonymous").count("hot") > 0
+    });
     assert_eq!(entries(&daemon, "build_id_cache", "one"), [1, 1]);
     assert_eq!(entries(&daemon, "same_file_cache", "one"), [0, 0]);
     assert_eq!(entries(&daemon, "build_id_cache", "anonymous"), [0, 0]);

@@ -15,7 +15,7 @@ fn with_chain() -> Scratch {
 }
 
 fn period_nanos(daemon: &Daemon) -> u64 {
-    let profile = daemon.get("/api/v1/profile?format=json").ok().json();
+    let profile = daemon.get("/api/v1/profile?format=json").json();
     let values = &profile["samples"][0][2];
     values[1].as_u64().unwrap_or(0) / values[0].as_u64().unwrap_or(1)
 }

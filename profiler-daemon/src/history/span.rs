@@ -25,13 +25,14 @@ pub struct Level {
     pub kept: Duration,
 }
 
-/// The last two levels repeat what the third holds, so that a long range reads few spans.
-pub const LEVELS: [Level; 5] = [
+/// The last three levels repeat what the third holds, so that a long range reads few spans.
+pub const LEVELS: [Level; 6] = [
     Level { width: Duration::ZERO, kept: Duration::from_hours(1) },
     Level { width: Duration::from_mins(1), kept: Duration::from_hours(24) },
     Level { width: Duration::from_mins(10), kept: Duration::MAX },
     Level { width: Duration::from_hours(1), kept: Duration::MAX },
     Level { width: Duration::from_hours(6), kept: Duration::MAX },
+    Level { width: Duration::from_hours(24), kept: Duration::MAX },
 ];
 
 pub fn nanos(duration: Duration) -> i64 {

@@ -17,7 +17,7 @@ use crate::profile::{Profile, Selector};
 /// Of `max_size`, this much is left to the write-ahead log and to the round that is being added.
 const HEADROOM_BYTES: u64 = 6 << 20;
 
-/// The bounds on a rolled-up span. The upper one is what keeps a query over seventy spans under a second.
+/// The bounds on a rolled-up span. The upper one is what keeps a query over fifty spans under a second.
 const MIN_ENTRIES: f64 = 1_000.0;
 const MAX_ENTRIES: f64 = 50_000.0;
 
