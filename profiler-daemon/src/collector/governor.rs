@@ -12,6 +12,8 @@ const LOWEST_HZ: u32 = 1;
 pub struct Governor {
     /// When the span began, and the CPU time that had been spent by then.
     span: Option<(Time, u64)>,
+    /// The first span pays for filling the caches, which a lower rate would only draw out.
+    is_warm: bool,
     /// In force while it is below the wanted rate.
     limit_hz: Option<u32>,
 }
@@ -29,6 +31,9 @@ impl Governor {
         }
         let spent = spent_nanos();
         let Some((start, spent_before)) = self.span.replace((now, spent)) else { return };
+        if !std::mem::replace(&mut self.is_warm, true) {
+            return;
+        }
         let load = spent.saturating_sub(spent_before) as f64 / (now - start) as f64 / ceiling;
         let current = f64::from(self.frequency_hz(wanted_hz));
         // Aim below the ceiling, so as not to swing about it.

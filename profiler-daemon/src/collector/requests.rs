@@ -65,6 +65,7 @@ impl Token {
 impl Pipeline {
     /// Puts a sample aside, and asks for what it needs unless that has been asked for.
     pub fn wait(&mut self, waiter: Waiter, need: Need) {
+        let owner = waiter.table.borrow().process.borrow().id;
         let token = match need {
             Need::Snapshot(process) => {
                 let is_own = Rc::ptr_eq(&process, &waiter.table.borrow().process);
@@ -91,7 +92,7 @@ impl Pipeline {
             }
             Token::Names(_) | Token::Jit(_) | Token::Errand => return,
         };
-        self.helpers.ask(lane, &request, token);
+        self.helpers.ask_in_turn(lane, &request, token, owner);
     }
 
     /// Side-band records must have been applied up to a time after the answer came.

@@ -82,6 +82,8 @@ struct Job<T> {
     token: T,
     message: Vec<u8>,
     has_crashed: bool,
+    owner: u64,
+    turn: u64,
 }
 
 struct Flight {
@@ -103,7 +105,16 @@ impl<T> Helpers<T> {
     }
 
     pub fn ask(&mut self, lane: Lane, request: &Request, token: T) {
-        self.lanes[lane as usize].jobs.push_back(Job::new(request, token));
+        self.ask_in_turn(lane, request, token, 0);
+    }
+
+    /// Takes turns with the other `owner`s, so that one process with many requests does not hold up the rest.
+    pub fn ask_in_turn(&mut self, lane: Lane, request: &Request, token: T, owner: u64) {
+        let queue = &mut self.lanes[lane as usize];
+        let now = queue.jobs.front().map_or(0, |job| job.turn);
+        let turn = queue.jobs.iter().rfind(|job| job.owner == owner).map_or(now, |last| last.turn.max(now)) + 1;
+        let index = queue.jobs.iter().rposition(|job| job.turn <= turn).map_or(0, |before| before + 1);
+        queue.jobs.insert(index, Job { owner, turn, ..Job::new(request, token) });
     }
 
     /// Asks ahead of all that waits.
@@ -253,7 +264,7 @@ impl<T> Helpers<T> {
 
 impl<T> Job<T> {
     fn new(request: &Request, token: T) -> Self {
-        Self { token, message: wire::encode(request).unwrap_or_default(), has_crashed: false }
+        Self { token, message: wire::encode(request).unwrap_or_default(), has_crashed: false, owner: 0, turn: 0 }
     }
 }
 
