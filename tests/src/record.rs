@@ -29,6 +29,8 @@ impl Scratch {
         record.args(["record", "--frequency", &RATE_HZ.to_string(), "-o", "workload.folded"]).args(args);
         let Outcome { status, stdout, stderr } = Outcome::of(record.args(["--", "bash", "workload.sh"]));
         assert!(status.success(), "recording `{script}` ended with {status}\n{stdout}{stderr}");
+        // Shown if the test fails: the summary says why stacks were cut.
+        print!("{stderr}");
         let cpu_seconds = self.read("workload.times").split_whitespace().map(seconds).sum();
         Recording { folded: Folded::parse(&self.read("workload.folded")), cpu_seconds, stdout, stderr }
     }

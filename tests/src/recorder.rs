@@ -44,6 +44,8 @@ impl<'a> Recorder<'a> {
     pub fn wait(&mut self) -> Folded {
         let status = self.process.wait();
         assert!(status.success(), "profilerd record ended with {status}:\n{}", self.log());
+        // Shown if the test fails: the summary says why stacks were cut.
+        print!("{}", self.log());
         Folded::parse(&self.scratch.read("recorder.folded"))
     }
 }

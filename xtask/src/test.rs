@@ -21,9 +21,9 @@ pub fn run(args: Args) -> Result<()> {
     let tier = Tier::new(args.full);
     install::test_tools(tier)?;
     announce("building profilerd");
-    build_profilerd("--workspace")?;
+    build_profilerd("--workspace --profile checked")?;
 
-    let mut test = command("cargo test --locked --workspace --no-fail-fast");
+    let mut test = command("cargo test --locked --workspace --profile checked --no-fail-fast");
     if args.full {
         test.args(["--features", "profiler-tests/full"]);
     }

@@ -70,7 +70,7 @@ impl Machine {
 
     /// Builds one target of the workspace, where `kind` is `--bin` or `--test`.
     pub fn build(&self, kind: &str, name: &str) -> Result<PathBuf> {
-        let mut cargo = command(&format!("cargo build --locked --workspace {kind} {name}"));
+        let mut cargo = command(&format!("cargo build --locked --workspace --profile checked {kind} {name}"));
         if self.is_foreign() {
             let linker = format!("CARGO_TARGET_{}_LINKER", self.triple().to_uppercase().replace('-', "_"));
             cargo.args(["--target", &self.triple()]).env(linker, self.compiler());

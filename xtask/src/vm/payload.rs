@@ -1,8 +1,8 @@
 //! What a guest gets from this repository, in `/opt/guest`.
 
 use std::fs::{self, File};
-use std::io;
-use std::path::Path;
+use std::path::{self, Path};
+use std::{env, io};
 
 use anyhow::Result;
 use tempfile::{NamedTempFile, TempDir};
@@ -37,7 +37,10 @@ pub fn initramfs(
 
     announce(&format!("building profilerd and the checks for {}", machine.name));
     machine.install_compilers()?;
-    let profilerd = machine.build("--bin", "profilerd")?;
+    let profilerd = match env::var_os("TEST_PROFILERD") {
+        Some(path) => path::absolute(path)?,
+        None => machine.build("--bin", "profilerd")?,
+    };
     fs::copy(machine.build("--test", "guest")?, guest.join("checks"))?;
     for (name, arguments) in PROGRAMS {
         machine.cc().args(arguments.split(' ')).arg("-o").arg(guest.join(name)).current_dir(&sources).run()?;
