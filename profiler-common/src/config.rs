@@ -48,6 +48,7 @@ pub struct Offsets {
     /// 0 in a kernel that does not keep it.
     pub task_run_delay: u32,
     pub mm_end_code: u32,
+    pub mm_end_data: u32,
     pub mm_start_stack: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -60,7 +61,6 @@ pub struct Offsets {
     pub css_parent: u32,
     pub cgroup_node: u32,
     pub node_id: u32,
-    pub padding: u32,
 }
 
 /// The only word that the daemon changes while the programs run: how many samples a thinner passes in a window.

@@ -73,6 +73,13 @@ pub fn local<T>(map: &'static PerCpuArray<T>, index: u32) -> Option<&'static mut
     map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }
 
+/// A value that other CPUs may be writing too.
+#[inline(always)]
+pub fn racy<T>(map: &'static Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: the value is plain integers, and its readers check it against a digest.
+    map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
+}
+
 /// The wait of thread `tid`.
 #[inline(always)]
 pub fn wait_of(tid: u32) -> Option<&'static mut off_cpu::Wait> {

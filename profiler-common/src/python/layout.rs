@@ -23,6 +23,11 @@ impl Target {
     pub fn words_mut(&mut self) -> &mut [u64; Self::WORDS] {
         bytemuck::cast_mut(self)
     }
+
+    #[inline(always)]
+    pub fn digest(&self, key: u64) -> u64 {
+        bytemuck::cast_ref::<_, [u64; Self::WORDS]>(self).iter().fold(key, |digest, word| digest.rotate_left(7) ^ word)
+    }
 }
 
 const _: () = assert!(Target::WORDS <= RUNTIME_WORDS as usize);

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use foldhash::HashSet;
+use memchr::memmem;
 use object::elf;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,8 @@ use super::bytes::{string_at, u32_at, word_at};
 use super::symbols::{Table, last_unwind_entry};
 
 const EVALUATION_LOOP: &str = "_PyEval_EvalFrameDefault";
+const OTHER_SYMBOLS: [&str; 6] =
+    [EVALUATION_LOOP, "_PyRuntime", "Py_Version", "Py_NewRef", "PyCMethod_New", "_Py_NegativeRefcount"];
 
 /// What lies between two calls of the loop when one Python function calls another.
 const CALL_HELPERS: [&str; 18] = [
@@ -59,21 +63,17 @@ impl Interpreter {
     pub fn of(image: &Image) -> Option<Self> {
         let exported = Table::dynamic(image);
         // This runs for every binary, and a full symbol table may be huge.
-        let exports_runtime = || exported.iter().flat_map(defined).any(|(name, _)| name == b"_PyRuntime");
+        let exports_runtime =
+            || exported.as_ref().is_some_and(|table| memmem::find(&table.strings, b"_PyRuntime\0").is_some());
         if image.headers.word_bytes != 8 || image.section_header(".PyRuntime").is_none() && !exports_runtime() {
             return None;
         }
-        let full = Table::full(image);
-        let symbols = || [&exported, &full].into_iter().flatten().flat_map(defined);
-        let find = |wanted: &str| symbols().find(|(name, _)| *name == wanted.as_bytes()).map(|(_, range)| range);
+        let symbols: Vec<_> = [exported, Table::full(image)].iter().flatten().flat_map(wanted_symbols).collect();
+        let find = |wanted: &str| symbols.iter().find(|it| it.name == wanted && !it.is_part).map(|it| it.range.clone());
         let parts_of = |functions: &[&str]| -> Vec<_> {
-            // Compilers add `.cold`, `.lto_priv.0` and the like.
-            let is_part = |name: &[u8]| {
-                let stem = name.split(|byte| *byte == b'.').next();
-                functions.iter().any(|function| stem == Some(function.as_bytes()))
-            };
-            let parts = symbols().filter(|(name, _)| is_part(name)).map(|(_, range)| (range.start, range.end));
-            parts.take(MAX_PARTS).collect::<BTreeSet<_>>().into_iter().map(|(start, end)| start..end).collect()
+            let parts =
+                symbols.iter().filter(|it| functions.contains(&it.name)).map(|it| (it.range.start, it.range.end));
+            parts.collect::<BTreeSet<_>>().into_iter().map(|(start, end)| start..end).collect()
         };
 
         let (runtime_address, main_part) = (find("_PyRuntime")?.start, find(EVALUATION_LOOP)?);
@@ -100,11 +100,26 @@ impl Interpreter {
     }
 }
 
-fn defined(table: &Table) -> impl Iterator<Item = (&[u8], Range<u64>)> {
-    table.iter().filter(|symbol| symbol.section != 0).filter_map(|symbol| {
-        let name = string_at(&table.strings, symbol.name_offset as usize)?;
-        Some((name, symbol.address..symbol.address.checked_add(symbol.size)?))
-    })
+struct Symbol {
+    name: &'static str,
+    /// It has a suffix such as `.cold` or `.lto_priv.0`.
+    is_part: bool,
+    range: Range<u64>,
+}
+
+fn wanted_symbols(table: &Table) -> Vec<Symbol> {
+    let wanted: HashSet<&str> = CALL_HELPERS.iter().chain(&OTHER_SYMBOLS).copied().collect();
+    let defined = table.iter().filter(|symbol| symbol.section != 0);
+    let symbols = defined.filter_map(|symbol| {
+        let full_name = str::from_utf8(string_at(&table.strings, symbol.name_offset as usize)?).ok()?;
+        let name = *wanted.get(full_name.split('.').next()?)?;
+        Some(Symbol {
+            name,
+            is_part: name != full_name,
+            range: symbol.address..symbol.address.checked_add(symbol.size)?,
+        })
+    });
+    symbols.take(MAX_PARTS).collect()
 }
 
 /// The parts of `function` that have lost their symbols: code with unwind data of its own, into whose middle it jumps.

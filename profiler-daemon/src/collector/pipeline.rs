@@ -85,9 +85,7 @@ impl Pipeline {
         }
         let process =
             self.tracker.sampled(header.pid, header.time, (header.user_frames > 0).then_some(header.image_key));
-        if let Some(runtime) = self.runtimes.of(&process.borrow()) {
-            runtime.learn(sample.runtime_words, header.time);
-        }
+        self.runtimes.learn(&process, sample.runtime_words, header.time);
         let table = self.symbols.proc_table(&process);
         let Err(need) = self.count(&sample, &table, true) else { return };
 
@@ -135,6 +133,7 @@ impl Pipeline {
             return Ok(());
         };
 
+        self.look_for_runtime(sample, table, may_wait)?;
         let end = {
             let process = &*process.borrow();
             let locating =
@@ -145,6 +144,7 @@ impl Pipeline {
             seed(true)?;
         }
         if sample.copy.is_some() || header.end == End::NoRoomForCopy as u8 {
+            self.runtimes.detect(table, &self.metrics.runtimes);
             self.publish(header.image_key, table);
         }
 
@@ -198,9 +198,8 @@ impl Pipeline {
         }
     }
 
-    fn publish(&mut self, image_key: u64, table: &mut ProcTable) {
+    pub fn publish(&mut self, image_key: u64, table: &mut ProcTable) {
         if !table.process.borrow().has_ended() && (table.has_news || !self.shelves.processes.has(image_key)) {
-            self.runtimes.detect(table, &self.metrics.runtimes);
             let runtime = self.runtimes.of(&table.process.borrow()).map_or(&[][..], |runtime| runtime.table_words());
             let (words, is_partial) = publish::process_table(table, runtime, self.watermark);
             self.shelves.processes.put(image_key, &words);

@@ -2,19 +2,46 @@
 
 use profiler_common::{record::MAX_RUNTIME_WORDS, unwind::End};
 
-use super::{pipeline::Pipeline, requests::Token, stack::Place, window::Window};
+use super::{
+    pipeline::Pipeline,
+    requests::Token,
+    stack::{Need, Place},
+    window::Window,
+};
 use crate::{
     clock::Time,
     helper::Lane,
     process::Process,
-    runtimes::{JitBatch, Woven},
+    runtimes::{JitBatch, Runtimes, Woven},
     sampler::RawSample,
+    symbols::ProcTable,
 };
 
 /// A sample may be this much older than the time at which it is drained.
 const LATE_NANOS: u64 = 1_000_000_000;
 
 impl Pipeline {
+    /// Starts a process's walker without waiting for the rules of its first stacks, which take far longer.
+    pub fn look_for_runtime(&mut self, sample: &RawSample, table: &mut ProcTable, may_wait: bool) -> Result<(), Need> {
+        let shared = table.process.clone();
+        let (process, time) = (shared.borrow(), sample.header.time);
+        if sample.copy.is_none() && sample.runtime_words.is_empty() || self.runtimes.has_found(&process) {
+            return Ok(());
+        }
+        for mapping in Runtimes::likely_mappings(&process).filter(|mapping| mapping.since <= time) {
+            if let Err(question) = self.symbols.code_of(table, mapping, time)
+                && may_wait
+            {
+                return Err(Need::File { mapping_id: mapping.id, question });
+            }
+        }
+        if self.runtimes.detect(table, &self.metrics.runtimes) {
+            table.has_news = true;
+            self.publish(sample.header.image_key, table);
+        }
+        Ok(())
+    }
+
     /// Puts the frames of the process's runtime among the places of the sample at hand, and returns why they end.
     pub fn add_runtime_frames(&mut self, sample: &RawSample, process: &Process, end: End) -> End {
         let stack = &mut self.stack;

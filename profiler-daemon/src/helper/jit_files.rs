@@ -99,8 +99,10 @@ fn look(process: &JitProcess) -> Result<Arc<Held>, Failure> {
     let home = old.as_ref().map(|old| old.home.clone()).or_else(|| Home::of(process).map(Arc::new));
     let home = home.ok_or(Failure::Gone)?;
     let kept = |file: fn(&Held) -> &Option<File>| file(old.as_ref()?).as_ref()?.try_clone().ok();
-    let perf_map = home.perf_map().or_else(|| kept(|old| &old.perf_map));
+    let perf_map = home.file(&format!("perf-{}.map", home.pid)).or_else(|| kept(|old| &old.perf_map));
     let jitdump = kept(|old| &old.jitdump).or_else(|| Some(opener::open_mapped(process.jitdump.as_ref()?).ok()?.0));
+    // .NET does not keep it mapped.
+    let jitdump = jitdump.or_else(|| home.file(&format!("jit-{}.dump", home.pid)));
     let new = Arc::new(Held { home, perf_map, jitdump });
     let mut held = held();
     if old.is_some() || held.len() < MAX_HELD {
@@ -144,8 +146,7 @@ impl Home {
     }
 
     /// Anybody can put anything in /tmp: a link to a secret, a FIFO, or lies about another user's code.
-    fn perf_map(&self) -> Option<File> {
-        let name = format!("perf-{}.map", self.pid);
+    fn file(&self, name: &str) -> Option<File> {
         let handle = File::from(rustix::fs::openat(&self.tmp, name, HANDLE | OFlags::NOFOLLOW, Mode::empty()).ok()?);
         handle.metadata().ok().filter(|it| it.is_file() && it.nlink() <= 1 && [0, self.user].contains(&it.uid()))?;
         LocalFiles::open_regular(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd()))).ok()

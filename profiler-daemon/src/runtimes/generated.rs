@@ -6,7 +6,6 @@
 use std::{
     cell::RefCell,
     os::unix::ffi::OsStrExt,
-    path::Path,
     rc::{Rc, Weak},
 };
 
@@ -15,11 +14,12 @@ use foldhash::HashMap;
 use super::{
     Findings,
     dialect::{self, Dialect},
+    files_of,
 };
 use crate::{
     clock::{self, Time},
     helper::{Failure, JitProcess, Reply, Request},
-    process::{Backing, Mapping, Process, Shared},
+    process::{Process, Shared},
     profile::Line,
     symbols,
 };
@@ -161,13 +161,6 @@ impl JitFiles {
         let released = self.held.extract_if(|id, _| !needed.contains(id)).count();
         (released > 0).then(|| Request::ReleaseJitFiles { keep: self.held.keys().copied().collect() })
     }
-}
-
-fn files_of(process: &Process) -> impl Iterator<Item = (&Mapping, &Path)> {
-    process.space.current().iter().filter_map(|mapping| match &*mapping.backing {
-        Backing::File { path, .. } => Some((mapping, path.as_path())),
-        _ => None,
-    })
 }
 
 fn describe(process: &Process, sampled: Time) -> JitProcess {

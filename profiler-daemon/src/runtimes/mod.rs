@@ -7,7 +7,11 @@ mod dialect;
 mod generated;
 mod python;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use foldhash::HashMap;
 use prometheus_client::metrics::counter::Counter;
@@ -16,13 +20,14 @@ pub use self::generated::{GeneratedCode, JitBatch, JitFiles};
 use self::python::Python;
 use crate::{
     clock::Time,
-    process::{Process, Shared},
+    process::{Backing, Mapping, Process, Shared},
     profile::Line,
     symbols::{Code, ProcTable},
 };
 
 /// The walkers repeat what is still in use about every second.
 const REMEMBER_NANOS: u64 = 3_000_000_000;
+const MAX_EARLY_WORDS: usize = 16 << 10;
 const MAX_HINTS: usize = 32;
 
 /// The daemon's end of a walker, for one process.
@@ -85,20 +90,56 @@ pub struct Runtimes(HashMap<u64, Found>);
 
 struct Found {
     process: Shared<Process>,
-    /// `None` for a version that we cannot walk.
-    runtime: Option<Box<dyn Runtime>>,
+    state: State,
+}
+
+enum State {
+    /// The walker started without us, from what it knew of a relative. These are its words so far, and their time.
+    Presumed(Vec<u64>, Time),
+    Walked(Box<dyn Runtime>),
+    UnknownVersion,
 }
 
 impl Runtimes {
-    pub fn of(&mut self, process: &Process) -> Option<&mut (dyn Runtime + 'static)> {
-        self.0.get_mut(&process.id)?.runtime.as_deref_mut()
+    pub fn of(&mut self, process: &Process) -> Option<&mut dyn Runtime> {
+        match &mut self.0.get_mut(&process.id)?.state {
+            State::Walked(runtime) => Some(runtime.as_mut()),
+            _ => None,
+        }
     }
 
-    /// Looks for a runtime among the files that the process's samples have touched, unless one was found before.
-    pub fn detect(&mut self, table: &ProcTable, findings: &Findings) {
-        let process = table.process.borrow();
-        if self.0.contains_key(&process.id) {
+    pub fn has_found(&self, process: &Process) -> bool {
+        self.0.get(&process.id).is_some_and(|found| !matches!(found.state, State::Presumed(..)))
+    }
+
+    /// The mappings that are worth opening before any stack leads there, to start a walker sooner.
+    pub fn likely_mappings(process: &Process) -> impl Iterator<Item = &Mapping> {
+        let is_likely = |name: &[u8]| name.starts_with(b"python") || name.starts_with(b"libpython");
+        let named = files_of(process).filter_map(|(mapping, path)| Some((mapping, path.file_name()?)));
+        named.filter(move |(_, name)| is_likely(name.as_bytes())).map(|(mapping, _)| mapping)
+    }
+
+    /// Takes the words that a walker added to a sample, as soon as it arrives.
+    pub fn learn(&mut self, process: &Shared<Process>, words: &[u64], time: Time) {
+        if words.is_empty() {
             return;
+        }
+        let presumed = || Found { process: process.clone(), state: State::Presumed(Vec::new(), time) };
+        match &mut self.0.entry(process.borrow().id).or_insert_with(presumed).state {
+            State::Walked(runtime) => runtime.learn(words, time),
+            State::Presumed(early, latest) if early.len() < MAX_EARLY_WORDS => {
+                early.extend(words);
+                *latest = time;
+            }
+            _ => {}
+        }
+    }
+
+    /// Looks for a runtime among the process's files that have been opened. Returns whether it has just found one.
+    pub fn detect(&mut self, table: &ProcTable, findings: &Findings) -> bool {
+        let process = table.process.borrow();
+        if self.has_found(&process) {
+            return false;
         }
         let python = process.space.current().iter().find_map(|mapping| {
             let Code::File(file) = table.code.get(&mapping.id)? else { return None };
@@ -106,25 +147,51 @@ impl Runtimes {
             let inside = mapping.range.start.midpoint(mapping.range.end);
             Some(Python::new(binary, mapping.range.clone(), inside.wrapping_sub(file.translate(mapping, inside)?)))
         });
-        let Some(python) = python else { return };
-        if python.is_ok() { &findings.walked } else { &findings.unknown_version }.inc();
-        let runtime =
-            python.inspect_err(|hint| findings.hint_once(hint)).ok().map(|it| Box::new(it) as Box<dyn Runtime>);
-        self.0.insert(process.id, Found { process: table.process.clone(), runtime });
+        let state = match python {
+            None => return false,
+            Some(Ok(mut python)) => {
+                if let Some(Found { state: State::Presumed(words, time), .. }) = self.0.get(&process.id) {
+                    python.learn(words, *time);
+                }
+                findings.walked.inc();
+                State::Walked(Box::new(python))
+            }
+            Some(Err(hint)) => {
+                findings.unknown_version.inc();
+                findings.hint_once(&hint);
+                State::UnknownVersion
+            }
+        };
+        self.0.insert(process.id, Found { process: table.process.clone(), state });
+        true
     }
 
     /// Forgets what no sample from `earliest_sample` on can need.
     pub fn sweep(&mut self, earliest_sample: Time) {
+        let horizon = earliest_sample.saturating_sub(REMEMBER_NANOS);
         self.0.retain(|_, found| {
-            found
-                .runtime
-                .iter_mut()
-                .for_each(|runtime| runtime.forget_before(earliest_sample.saturating_sub(REMEMBER_NANOS)));
+            match &mut found.state {
+                State::Walked(runtime) => runtime.forget_before(horizon),
+                State::Presumed(_, time) if *time < horizon => return false,
+                _ => {}
+            }
             found.process.borrow().lifetime().1.is_none_or(|end| end >= earliest_sample)
         });
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.0.values().filter_map(|found| found.runtime.as_ref()).map(|runtime| runtime.heap_bytes()).sum()
+        let bytes = |found: &Found| match &found.state {
+            State::Presumed(words, _) => size_of_val(words.as_slice()),
+            State::Walked(runtime) => runtime.heap_bytes(),
+            State::UnknownVersion => 0,
+        };
+        self.0.values().map(bytes).sum()
     }
+}
+
+fn files_of(process: &Process) -> impl Iterator<Item = (&Mapping, &Path)> {
+    process.space.current().iter().filter_map(|mapping| match &*mapping.backing {
+        Backing::File { path, .. } => Some((mapping, path.as_path())),
+        _ => None,
+    })
 }

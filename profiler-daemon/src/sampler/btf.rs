@@ -72,6 +72,7 @@ impl<'a> Btf<'a> {
             })?,
             task_run_delay: task("sched_info.run_delay").unwrap_or(0),
             mm_end_code: self.offset("mm_struct", "end_code")?,
+            mm_end_data: self.offset("mm_struct", "end_data")?,
             mm_start_stack: self.offset("mm_struct", "start_stack")?,
             pid_level: self.offset("pid", "level")?,
             pid_numbers: self.offset("pid", "numbers")?,
@@ -83,7 +84,6 @@ impl<'a> Btf<'a> {
             css_parent: self.offset("cgroup_subsys_state", "parent")?,
             cgroup_node: self.offset("cgroup", "kn")?,
             node_id: self.offset("kernfs_node", "id")?,
-            padding: 0,
         })
     }
 

@@ -9,6 +9,8 @@ namespace Shop;
 static class Chain
 {
     static volatile int sink;
+    // A method with a loop keeps its frame pointer.
+    static volatile int Times = 1;
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Hot()
@@ -19,15 +21,13 @@ static class Chain
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Middle()
     {
-        Hot();
-        sink++;
+        for (int i = 0; i < Times; i++) Hot();
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
     static void Outer()
     {
-        Middle();
-        sink++;
+        for (int i = 0; i < Times; i++) Middle();
     }
 
     static void Run(string name, double seconds)

@@ -150,12 +150,17 @@ def reuse() -> None:
     print(len(addresses) - len(set(addresses)))
 
 
+def warm_up() -> None:
+    pass
+
+
 def sleeps() -> None:
     for _ in range(100):
         time.sleep(0.01)
 
 
 def steady(shape: str) -> None:
+    spin(float(os.environ.get("SECONDS_OF_WARM_UP", "0.3")))
     with open("/proc/self/comm", "w", encoding="ascii") as comm:
         comm.write("steady")
     if shape == "native":
