@@ -89,7 +89,7 @@ fn processes_that_live_for_milliseconds_have_their_unit() {
     let scratch = programs("brief");
     let top = Cgroup::in_each_version().remove(0);
     let unit = top.child("cron.service");
-    let daemon = Daemon::builder(&scratch).args(&["--frequency", "997"]).start();
+    let daemon = Daemon::builder(&scratch).config("frequency = 997\ncpu_ceiling_percent = 0").start();
     daemon.sh(&unit.script("for i in $(seq 100); do ./brief 1; done"));
     assert_labels(&daemon, "brief", &[("service", "cron"), ("systemd_unit", "cron.service")]);
 }

@@ -23,7 +23,8 @@ fn a_watch_measures_its_share_of_a_service() {
     scratch.sh("gcc -O2 -w $PROGRAMS/shop.c -o shop");
     let top = Cgroup::in_each_version().remove(0);
     let unit = top.child("store.service");
-    let config = "usage.watch = [{name = 'discounts', pattern = '^check_'}, {name = 'all', pattern = 'serve|main'}]";
+    let config = "cpu_ceiling_percent = 0
+                  usage.watch = [{name = 'discounts', pattern = '^check_'}, {name = 'all', pattern = 'serve|main'}]";
     let daemon = Daemon::builder(&scratch).args(&["--frequency", "499"]).config(config).start();
     // Two thirds of each request go to the watched function. The kernel's own accounting gives the total.
     daemon.sh(&unit.script("TIMEFORMAT='%U %S'; { time ./shop 100; } 2> seconds"));

@@ -28,7 +28,7 @@ fn a_regression_is_found_and_names_stay_text() {
         "gcc -O2 -w $PROGRAMS/shop.c -o shop; gcc -O2 -w $PROGRAMS/chain.c -o chain
          objcopy --redefine-sym 'hot={MARKUP_FUNCTION}' chain '{MARKUP_COMM}'; strip chain -o stripped"
     ));
-    let daemon = Daemon::builder(&scratch).args(&["--frequency", "499"]).start();
+    let daemon = Daemon::builder(&scratch).config("frequency = 499\ncpu_ceiling_percent = 0").start();
     daemon.wait_rounds(2);
     let start = now();
     daemon.sh(&format!("./shop 0; './{MARKUP_COMM}' 300; ./stripped 200"));

@@ -38,12 +38,12 @@ export function startTheme(onChange) {
 /** @type {Record<string, {label: string, hue: number, chroma: number}>} */
 export const KINDS = {
   native: { label: "Native", hue: 58, chroma: 0.115 },
-  inlined: { label: "Inlined", hue: 92, chroma: 0.085 },
+  inlined: { label: "Inlined", hue: 95, chroma: 0.11 },
   kernel: { label: "Kernel", hue: 245, chroma: 0.085 },
   jit: { label: "JIT", hue: 155, chroma: 0.1 },
   interpreted: { label: "Interpreted", hue: 305, chroma: 0.09 },
   unnamed: { label: "No symbol", hue: 60, chroma: 0.018 },
-  marker: { label: "Truncated", hue: 10, chroma: 0.11 },
+  marker: { label: "Truncated", hue: 0, chroma: 0.11 },
   group: { label: "Group", hue: 260, chroma: 0.018 },
 };
 
@@ -55,14 +55,14 @@ export function kindColor(kind, dark, hueShift = 0, shade = 0) {
 
 /** The kind gives the colour, the binary a tint of it, and the name a shade. @param {Frame} frame @param {boolean} dark */
 export function frameColor({ kind, binary, func }, dark) {
-  const tint = binary && kind === "native" ? ((hashOf(binary.path) % 5) - 2) * 9 : 0;
+  const tint = binary && kind === "native" ? ((hashOf(binary.path) % 5) - 2) * 5 : 0;
   return kindColor(kind, dark, tint, (hashOf(func.name) % 5) / 2 - 1);
 }
 
 /** @param {number} change From -1 (all gone) to 1 (all new). @param {boolean} dark */
 export function changeColor(change, dark) {
   const strength = Math.round(Math.abs(change) * 8) / 8;
-  return `oklch(${dark ? 0.74 - 0.05 * strength : 0.92 - 0.19 * strength} ${0.16 * strength} ${change > 0 ? 25 : 250})`;
+  return `oklch(${dark ? 0.66 + 0.05 * strength : 0.92 - 0.19 * strength} ${0.16 * strength} ${change > 0 ? 25 : 250})`;
 }
 
 /** For the frames that a search passes over. @param {boolean} dark */

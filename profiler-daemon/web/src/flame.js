@@ -43,13 +43,15 @@ export class Flame {
     view.onblur = this.#canvas.onpointerleave = () => this.#point(undefined);
     this.#canvas.onpointermove = (event) => this.#point(this.#nodeUnder(event), event.clientX, event.clientY);
     this.#canvas.onclick = (event) => this.#activate(this.#nodeUnder(event), event.shiftKey);
-    new ResizeObserver(() => this.#fit()).observe(view);
+    new ResizeObserver(() => this.#fit(options.upward)).observe(view);
   }
 
   /** @param {Scene} scene */
   show(scene) {
     const moved = scene.zoomed !== this.#scene?.zoomed;
     this.#scene = scene;
+    // Callers and callees share their room by their depth.
+    this.#view.style.flexGrow = String(Math.min(scene.zoomed.height + 1, 30));
     if (moved) {
       this.#cursor = undefined;
       hideTooltip();

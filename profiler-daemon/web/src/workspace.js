@@ -91,8 +91,8 @@ export class Workspace {
     showFocus(profile, zoomed, func);
     this.#showLegend(profile, dark);
     byId("callers").hidden = !around;
-    if (around) this.#callers.show({ profile, zoomed: nodeAt(around.callers, state.callers_zoom), matches, dark });
     this.#flame.show({ profile, zoomed, matches, dark });
+    if (around) this.#callers.show({ profile, zoomed: nodeAt(around.callers, state.callers_zoom), matches, dark });
     this.#showTable(profile, costs, matches, state.sort, dark);
     this.#table.select(func);
   }
