@@ -117,3 +117,13 @@ fn pprof_itself_can_name_a_raw_recording() {
     let (ours, theirs) = (Top::of_report(&scratch, "raw.pb.gz"), Top::of_pprof(&scratch, "raw.pb.gz"));
     assert_eq!(ours.rows["main.fibonacci"], theirs.rows["main.fibonacci"]);
 }
+
+#[test]
+fn a_binary_without_a_build_id_is_not_taken_for_one_with() {
+    let scratch = Scratch::new();
+    build(&scratch, "-Wl,--build-id=none");
+    scratch.sh("$PROFILER record -F 997 --no-symbolize -o raw.pb.gz -- ./app 200");
+    folded(&scratch, "raw.pb.gz").assert_share(CHAIN, 0.8);
+    build(&scratch, "-DHOT=imposter");
+    folded(&scratch, "raw.pb.gz").assert_absent("imposter|hot");
+}

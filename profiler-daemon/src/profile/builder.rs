@@ -5,7 +5,9 @@ use std::hash::Hash;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Frame, FrameId, LabelSetId, Labels, Mapping, MappingId, Profile, Sample, StackId, Values};
+use super::{
+    Frame, FrameId, FrameKind, LabelSetId, Labels, Line, Mapping, MappingId, Profile, Sample, StackId, Values,
+};
 
 /// Interns the parts of a profile and sums the samples that share a stack and labels.
 #[derive(Default)]
@@ -24,6 +26,15 @@ impl Builder {
 
     pub fn frame(&mut self, frame: Frame) -> FrameId {
         intern(&mut self.frames, frame)
+    }
+
+    /// As [`Builder::frame`] for `frame` with these `lines`, which are copied only if it is new.
+    pub fn frame_with_lines(&mut self, frame: Frame, lines: &[Line]) -> FrameId {
+        let Frame { kind, mapping, address, function_start, .. } = frame;
+        match self.frames.get_index_of(&FrameKey(kind, mapping, address, function_start, lines)) {
+            Some(index) => index as FrameId,
+            None => self.frame(Frame { lines: lines.to_vec(), ..frame }),
+        }
     }
 
     /// `frames` is leaf first.
@@ -57,6 +68,16 @@ impl Builder {
             samples: samples.collect(),
             ..header
         }
+    }
+}
+
+/// A [`Frame`] that borrows its lines. Its fields are in the same order, so that it has the same hash.
+#[derive(Hash, PartialEq)]
+struct FrameKey<'a>(FrameKind, Option<MappingId>, u64, Option<u64>, &'a [Line]);
+
+impl indexmap::Equivalent<Frame> for FrameKey<'_> {
+    fn equivalent(&self, Frame { kind, mapping, address, function_start, lines }: &Frame) -> bool {
+        *self == FrameKey(*kind, *mapping, *address, *function_start, lines)
     }
 }
 

@@ -95,12 +95,9 @@ impl Merger {
     fn add_frame(&mut self, frame: &Frame, mappings: &[Option<(MappingId, u64)>]) -> FrameId {
         let (mapping, shift) = frame.mapping.and_then(|id| copied(mappings, id)).unzip();
         let moved = |address: u64| address.wrapping_add(shift.unwrap_or(0));
-        self.builder.frame(Frame {
-            mapping,
-            address: moved(frame.address),
-            function_start: frame.function_start.map(moved),
-            ..frame.clone()
-        })
+        let (address, function_start) = (moved(frame.address), frame.function_start.map(moved));
+        let place = Frame { kind: frame.kind, mapping, address, function_start, lines: Vec::new() };
+        self.builder.frame_with_lines(place, &frame.lines)
     }
 }
 

@@ -15,6 +15,9 @@ use crate::{
     profile::{Frame, FrameKind, Mapping, Profile, Text, base_name},
 };
 
+/// In the warning about binaries that were not found.
+const MAX_LISTED: usize = 5;
+
 /// A mapping's path and build ID.
 type Key = (Text, Text);
 
@@ -25,6 +28,15 @@ pub struct Binaries<'a> {
     main: HashSet<Key>,
     /// Each binary is searched for, and complained of, once.
     found: HashMap<Key, Option<Binary>>,
+}
+
+/// What decides whether a file may stand for a mapping that has no build ID.
+#[derive(Clone, Copy)]
+struct Evidence {
+    /// None of the mapping's frames has a name.
+    is_raw: bool,
+    /// Other mappings of the profile have theirs.
+    has_build_ids: bool,
 }
 
 struct Binary {
@@ -63,19 +75,34 @@ impl<'a> Binaries<'a> {
                 frames.push(frame);
             }
         }
+        let has_build_ids = profile.mappings.iter().any(|mapping| !mapping.build_id.is_empty());
+        let mut missing = Vec::new();
         for (mapping, mut frames) in profile.mappings.iter().zip(by_mapping) {
             let is_raw = frames.iter().all(|frame| frame.lines.is_empty());
             frames.retain(|frame| frame.lines.is_empty());
-            if !frames.is_empty()
-                && let Some(binary) = self.binary(mapping, is_raw)?
-            {
-                binary.name(mapping, frames);
+            if frames.is_empty() {
+                continue;
             }
+            let is_new = !self.found.contains_key(&key(mapping));
+            match self.binary(mapping, Evidence { is_raw, has_build_ids })? {
+                Some(binary) => binary.name(mapping, frames),
+                None if is_new && is_raw && is_file(mapping) => missing.push(base_name(&mapping.path)),
+                None => {}
+            }
+        }
+        if !missing.is_empty() {
+            let more = if missing.len() > MAX_LISTED {
+                format!(" and {} more", missing.len() - MAX_LISTED)
+            } else {
+                String::new()
+            };
+            missing.truncate(MAX_LISTED);
+            warn(&format!("no names for {}{more}; give --binary-path or --symbols", missing.join(", ")));
         }
         Ok(())
     }
 
-    fn binary(&mut self, mapping: &Mapping, is_raw: bool) -> Result<Option<&mut Binary>> {
+    fn binary(&mut self, mapping: &Mapping, evidence: Evidence) -> Result<Option<&mut Binary>> {
         let options = NameOptions { demangle: self.args.demangle.unwrap_or_default(), ..NameOptions::default() };
         let exe = self.args.exe.as_ref().filter(|_| self.main.contains(&key(mapping)));
         let found = match (self.found.entry(key(mapping)), exe) {
@@ -84,7 +111,7 @@ impl<'a> Binaries<'a> {
                 let binary = Binary::open(exe, mapping, options).with_context(|| format!("--exe {}", exe.display()));
                 new.insert(Some(binary?))
             }
-            (Entry::Vacant(new), None) => new.insert(search(&self.folders, mapping, is_raw, &options)),
+            (Entry::Vacant(new), None) => new.insert(search(&self.folders, mapping, evidence, &options)),
         };
         Ok(found.as_mut())
     }
@@ -94,11 +121,15 @@ fn key(mapping: &Mapping) -> Key {
     (mapping.path.clone(), mapping.build_id.clone())
 }
 
-fn search(folders: &[PathBuf], mapping: &Mapping, is_raw: bool, options: &NameOptions) -> Option<Binary> {
+fn is_file(mapping: &Mapping) -> bool {
+    !mapping.path.is_empty() && !mapping.path.starts_with('[')
+}
+
+fn search(folders: &[PathBuf], mapping: &Mapping, evidence: Evidence, options: &NameOptions) -> Option<Binary> {
     let path = mapping.path.trim_end_matches(" (deleted)");
     let unverifiable = mapping.build_id.is_empty();
     // What the recorder could not name is not worth the risk of a file that may since have been rebuilt.
-    if path.is_empty() || path.starts_with('[') || unverifiable && !is_raw {
+    if !is_file(mapping) || unverifiable && !evidence.is_raw {
         return None;
     }
     let name = base_name(path);
@@ -106,6 +137,8 @@ fn search(folders: &[PathBuf], mapping: &Mapping, is_raw: bool, options: &NameOp
     let in_folder = |folder: &PathBuf| [id_folder.map(|id| folder.join(id).join(name)), Some(folder.join(name))];
     for candidate in folders.iter().flat_map(in_folder).flatten().chain([path.into()]) {
         match Binary::open(&candidate, mapping, options.clone()) {
+            // The recorder would have noted this ID. So it saw another file, perhaps a container's, or none at all.
+            Ok(binary) if unverifiable && evidence.has_build_ids && binary.identity.build_id.is_some() => {}
             Ok(binary) => {
                 if unverifiable {
                     warn(&format!("{name} has no build ID, so {} is taken on trust", candidate.display()));
@@ -115,9 +148,6 @@ fn search(folders: &[PathBuf], mapping: &Mapping, is_raw: bool, options: &NameOp
             Err(error) if error.downcast_ref().is_some_and(is_absence) => {}
             Err(error) => warn(&format!("not using {}: {error:#}", candidate.display())),
         }
-    }
-    if is_raw {
-        warn(&format!("no names for {path}; give its folder with --binary-path, or a symbols file with --symbols"));
     }
     None
 }

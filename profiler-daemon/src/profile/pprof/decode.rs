@@ -54,11 +54,13 @@ fn frames(message: &wire::Profile, strings: &Strings, mappings: &[Mapping]) -> R
         function.map_or_else(|| Ok(Line::default()), |function| strings.line(function, line.line))
     };
     let frame = |location: &wire::Location| {
-        // Go's runtime and others leave IDs of mappings that they do not write, and pprof lets them.
-        let mapping = mapping_ids.index(location.mapping_id).ok();
+        // pprof takes an ID that no mapping has for no mapping.
+        let mapping = mapping_ids.find(location.mapping_id);
         let in_kernel = mapping.and_then(|id| mappings.get(id as usize)).is_some_and(|m| m.path.starts_with("[kernel"));
-        let lines = location.lines.iter().filter(|line| line.function_id != 0).map(line);
-        let mut lines = lines.collect::<Result<Vec<_>>>()?;
+        let mut lines = Vec::with_capacity(location.lines.len());
+        for entry in location.lines.iter().filter(|line| line.function_id != 0) {
+            lines.push(line(entry)?);
+        }
         if lines.iter().all(|line| line.function.is_empty()) {
             lines.clear();
         }
@@ -114,11 +116,12 @@ impl Ids {
         Ok(this)
     }
 
+    fn find(&self, id: u64) -> Option<u32> {
+        if (1..=self.counted.into()).contains(&id) { Some(id as u32 - 1) } else { self.others.get(&id).copied() }
+    }
+
     fn index(&self, id: u64) -> Result<u32> {
-        if (1..=self.counted.into()).contains(&id) {
-            return Ok(id as u32 - 1);
-        }
-        self.others.get(&id).copied().with_context(|| format!("it lacks the {} with ID {id}", self.table))
+        self.find(id).with_context(|| format!("it lacks the {} with ID {id}", self.table))
     }
 }
 
