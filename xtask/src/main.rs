@@ -8,6 +8,7 @@ mod python_layouts;
 mod run;
 mod shell;
 mod stacks;
+mod switches;
 mod test;
 mod tools;
 mod vm;
@@ -44,6 +45,8 @@ enum Task {
     Package,
     /// Measure the share of whole stacks in a distribution's programs, beside perf
     Stacks(stacks::Args),
+    /// Measure what off-CPU profiling costs, beside bpftrace
+    Switches(switches::Args),
 }
 
 fn main() -> ExitCode {
@@ -66,5 +69,6 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Vm(args) => vm::run(args),
         Task::Package => package::run(),
         Task::Stacks(args) => stacks::run(args),
+        Task::Switches(args) => switches::run(args),
     }
 }

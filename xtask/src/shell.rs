@@ -64,6 +64,14 @@ pub fn build_profilerd(arguments: &str) -> Result<PathBuf> {
     build_executable(&mut command(&format!("cargo build --locked --bin profilerd {arguments}")), "profilerd")
 }
 
+/// The binary that was `given`, or else a release build.
+pub fn profilerd_to_measure(given: Option<PathBuf>) -> Result<PathBuf> {
+    match given {
+        Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display())),
+        None => build_profilerd("--release --package profiler-daemon"),
+    }
+}
+
 /// Runs a `cargo build`, and gives the path of the executable `name`, wherever cargo is set up to put it.
 pub fn build_executable(build: &mut Command, name: &str) -> Result<PathBuf> {
     let messages = build.arg("--message-format=json-render-diagnostics").read()?;

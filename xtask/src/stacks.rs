@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::install;
-use crate::shell::{Run, announce, build_profilerd};
+use crate::shell::{Run, announce, profilerd_to_measure};
 use crate::workloads::{Prepared, WORKLOADS};
 
 const RATE_HZ: u32 = 97;
@@ -34,10 +34,7 @@ pub fn run(args: Args) -> Result<()> {
     install::command_from_apt("perf", "linux-perf")?;
     // For the names of the roots.
     install::apt(&["build-essential", "libc6-dbg"])?;
-    let profilerd = match args.profilerd {
-        Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
-        None => build_profilerd("--release --package profiler-daemon")?,
-    };
+    let profilerd = profilerd_to_measure(args.profilerd)?;
     let is_wanted =
         |name: &str| args.workloads.is_empty() || args.workloads.iter().any(|start| name.starts_with(start));
     let mut table =

@@ -23,6 +23,7 @@ mod tests;
 mod texts;
 
 pub use bytes::Bytes;
+pub use debug_file::find as find_debug_file;
 pub use demangle::{Demangle, demangle};
 pub use error::Error;
 pub use files::{Files, LocalFiles, Root};

@@ -282,6 +282,9 @@ impl Engine {
         }
         self.pipeline.tend_runtimes(now);
         self.sampler.follow_hot_plug();
+        if self.pipeline.helpers.has_stuck_helper() {
+            self.pipeline.symbols.files.prolong_set_aside();
+        }
         let (options, helpers) = (&self.pipeline.options, &self.pipeline.helpers);
         let ceiling_cores = options.cpu_ceiling.map(|share| share * self.sampler.cpu_count() as f64);
         self.governor.review(now, options.frequency_hz, ceiling_cores, || {

@@ -32,6 +32,7 @@ pub enum Token {
         file: Rc<File>,
         first: u64,
     },
+    Hold(Rc<File>),
     Names(Batch),
     Jit(JitBatch),
     /// Nothing waits for the answer.
@@ -57,7 +58,7 @@ impl Token {
                 Awaited::File { process_id: table.borrow().process.borrow().id, mapping_id: *mapping_id }
             }
             Self::Rules { file, first } => Awaited::Rules { code_address: binary_key(file).wrapping_add(*first) },
-            Self::Names(_) | Self::Jit(_) | Self::Errand => return None,
+            Self::Hold(_) | Self::Names(_) | Self::Jit(_) | Self::Errand => return None,
         })
     }
 }
@@ -90,7 +91,7 @@ impl Pipeline {
                 let debug_files = self.symbols.debug_files(file);
                 (Lane::Files, Request::Rules { file: file.version(), first: *first, count: PIECE_PAGES, debug_files })
             }
-            Token::Names(_) | Token::Jit(_) | Token::Errand => return,
+            Token::Hold(_) | Token::Names(_) | Token::Jit(_) | Token::Errand => return,
         };
         self.helpers.ask_in_turn(lane, &request, token, owner);
     }
@@ -135,6 +136,11 @@ impl Pipeline {
                 let again = self.jit_files.accept(batch, reply, &self.metrics.runtimes);
                 self.ask_for_batches(again);
             }
+            Token::Hold(file) => {
+                if let Err(failure) = reply {
+                    self.symbols.files.note_failure(&file.version().locator, failure);
+                }
+            }
             Token::Errand => {}
         }
         if let Some(awaited) = awaited {
@@ -145,8 +151,9 @@ impl Pipeline {
 
     /// Has the parser keep the files whose names are wanted.
     pub fn hold_files(&mut self) {
-        for request in self.symbols.namer.files_to_hold(&self.symbols.files) {
-            self.helpers.ask(Lane::Files, &request, Token::Errand);
+        for file in self.symbols.namer.files_to_hold(&self.symbols.files) {
+            let request = Request::Open { locator: file.version().locator, known: Some(file.stamp) };
+            self.helpers.ask(Lane::Files, &request, Token::Hold(file));
         }
     }
 

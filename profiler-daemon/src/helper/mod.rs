@@ -132,6 +132,11 @@ impl<T> Helpers<T> {
         self.lanes.iter().all(|queue| queue.jobs.is_empty())
     }
 
+    /// Whether a helper that was killed is still held by some mount.
+    pub fn has_stuck_helper(&self) -> bool {
+        !self.dying.is_empty()
+    }
+
     pub fn restarts(&self) -> u64 {
         self.restarts
     }

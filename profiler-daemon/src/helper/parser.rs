@@ -134,12 +134,8 @@ impl<'a> Parser<'a> {
     ) -> Result<Reply, Failure> {
         let held = self.reopen(version)?;
         let mut find_debug_file = || {
-            let options = NameOptions { dwarf: false, debug_files: debug_files.clone(), ..NameOptions::default() };
             let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
-            Names::open(held.image.clone(), Path::new(&version.locator.path), files, options)
-                .ok()?
-                .debug_image()
-                .cloned()
+            Some(binary::find_debug_file(&held.image, Path::new(&version.locator.path), &debug_files, files)?.image)
         };
         let cfi = self.cfi.get_or_insert(version.stamp, || Cfi::of(held.image.clone()));
         held.vouch_for(Reply::Rules(cfi.pages(first, count, &mut find_debug_file)))

@@ -196,13 +196,18 @@ impl Files {
             return;
         }
         let path = Path::new(&locator.path);
-        tracing::warn!("leaving {path:?} alone for a minute: {}", failure.label().replace('_', " "));
+        tracing::warn!("leaving {path:?} alone for a while: {}", failure.label().replace('_', " "));
         // Network and FUSE file systems have no disk, and so a major number of 0.
         let is_second_stall = failure == Failure::Stalled
             && rustix::fs::major(locator.device) == 0
             && self.set_aside.keys().any(|(device, inode)| *device == locator.device && *inode != locator.inode);
         let inode = if is_second_stall { 0 } else { locator.inode };
         self.set_aside.insert((locator.device, inode), clock::now() + SET_ASIDE_NANOS);
+    }
+
+    /// Keeps aside all that is. Trying again while a helper is still stuck would only strand another.
+    pub fn prolong_set_aside(&mut self) {
+        self.set_aside.values_mut().for_each(|until| *until = (*until).max(clock::now() + SET_ASIDE_NANOS / 10));
     }
 
     pub fn is_set_aside(&self, locator: &Locator) -> bool {

@@ -81,9 +81,8 @@ impl Namer {
         }
     }
 
-    pub fn files_to_hold(&mut self, files: &Files) -> impl Iterator<Item = Request> {
-        let wanted = self.to_hold.drain(..).filter(|file| !files.is_set_aside(&file.locator.borrow()));
-        wanted.map(|file| Request::Open { locator: file.version().locator, known: Some(file.stamp) })
+    pub fn files_to_hold(&mut self, files: &Files) -> impl Iterator<Item = Rc<File>> {
+        self.to_hold.drain(..).filter(|file| !files.is_set_aside(&file.locator.borrow()))
     }
 
     pub fn has_urgent_wants(&self) -> bool {
