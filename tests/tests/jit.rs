@@ -172,7 +172,9 @@ fn dotnet_with_and_without_its_variable() {
     let chain = "coreclr_execute_assembly > ... > Shop.Chain.Outer > Shop.Chain.Middle > Shop.Chain.Hot";
     // Both files, the jitdump alone, the perf map alone.
     for setting in 1..=3 {
-        record(&scratch, &format!("DOTNET_TieredCompilation=0 DOTNET_PerfMapEnabled={setting} {run}")).of("steady").assert_share(chain, SHARE);
+        record(&scratch, &format!("DOTNET_TieredCompilation=0 DOTNET_PerfMapEnabled={setting} {run}"))
+            .of("steady")
+            .assert_share(chain, SHARE);
     }
     assert!(record(&scratch, &run).stderr.contains("DOTNET_PerfMapEnabled=1"));
 }

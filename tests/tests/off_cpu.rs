@@ -47,7 +47,7 @@ fn sleeping_uninterruptible_and_runnable_are_told_apart() {
         // After a wake-up, a busy machine adds any amount of waiting for a CPU.
         let blocked = recording.holding(&format!("main > {function}")).filter(|stack| {
             (state == "runnable" || !stack.ends_with("[runnable]"))
-                && !stack.contains("nanosleep") == (function != "on_timer")
+                && stack.contains("nanosleep") == (function == "on_timer")
         });
         blocked.assert_share(&format!(r"\[{state}\] > $"), 0.97);
     }

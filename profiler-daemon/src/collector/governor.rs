@@ -37,7 +37,8 @@ impl Governor {
         let load = spent.saturating_sub(spent_before) as f64 / (now - start) as f64 / ceiling;
         let current = f64::from(self.frequency_hz(wanted_hz));
         // Aim below the ceiling, so as not to swing about it.
-        let next = if load > 1.0 || load < 0.6 { (current * (0.8 / load).clamp(0.25, 4.0)).round() } else { current };
+        let next =
+            if (0.6..=1.0).contains(&load) { current } else { (current * (0.8 / load).clamp(0.25, 4.0)).round() };
         self.limit_hz = Some((next as u32).max(LOWEST_HZ)).filter(|limit| *limit < wanted_hz);
     }
 }

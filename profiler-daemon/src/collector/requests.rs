@@ -100,7 +100,9 @@ impl Pipeline {
     pub fn answer(&mut self, (token, reply): Answer<Token>) {
         let awaited = token.awaited();
         let elf_errors = self.metrics.elf_errors.clone();
-        let count_error = |failure: &Failure| drop(elf_errors.of(failure.label()).inc());
+        let count_error = |failure: &Failure| {
+            elf_errors.of(failure.label()).inc();
+        };
         match token {
             Token::Snapshot { process, comm } => {
                 let snapshot = expect!(reply, Reply::Snapshot).inspect_err(|failure| {

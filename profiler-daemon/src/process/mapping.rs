@@ -119,7 +119,7 @@ impl AddressSpace {
         let is_anonymous = |mapping: &Mapping| *mapping.backing == Backing::Anonymous;
         let old = &self.current[overlap.clone()];
         let (start, end) = (mapping.range.start, mapping.range.end);
-        let changes_meaning = !old.is_empty() && !(is_anonymous(&mapping) && old.iter().all(is_anonymous));
+        let changes_meaning = old.iter().any(|old| !is_anonymous(old) || !is_anonymous(&mapping));
         // A JIT flips the protection of its pages all the time, and each flip is reported as a mapping.
         if !changes_meaning && old.first().is_some_and(|old| old.range.start <= start && end <= old.range.end) {
             return false;
