@@ -80,6 +80,14 @@ fn a_file_without_section_headers_keeps_its_dynamic_symbols() {
 }
 
 #[test]
+fn dynamic_symbols_fill_in_a_symbol_table_that_was_thinned_out() {
+    let scratch = chain("-rdynamic");
+    let addresses = ["main", "hot"].map(|name| scratch.function("app", name).start);
+    scratch.sh("strip --keep-symbol hot app");
+    assert_eq!(names(&scratch, "--elf app", &addresses), ["main", "hot"]);
+}
+
+#[test]
 fn go_is_named_without_section_headers() {
     let scratch = Scratch::new();
     scratch.sh("go build -o app $PROGRAMS/goinlined/main.go");
@@ -144,6 +152,24 @@ fn the_kernel_is_named_as_kallsyms_lists_it() {
     let start = hex(&scratch.sh("awk '$3 == \"ksys_read\" { print $1 }' /proc/kallsyms"));
     assert_eq!(names(&scratch, "--kernel", &[start, start + 9, 0x1000]), ["ksys_read", "ksys_read", "[unknown]"]);
     assert_eq!(matches(&scratch, "--kernel", "^ksys_read$"), [(start, "ksys_read".into())]);
+}
+
+/// `/proc/kallsyms` gives no lengths, so this takes asking the kernel.
+#[test]
+fn a_bpf_program_has_its_own_length() {
+    let scratch = Scratch::new();
+    let recorder = scratch.spawn("exec $PROFILER record -o out.folded -- sh -c 'touch loaded; sleep 600'");
+    wait_until("the programs to load", || scratch.join("loaded").exists());
+    let id = scratch.sh(&format!("grep -hs prog_id /proc/{}/fdinfo/* | head -1 | cut -f2", recorder.pid()));
+    let program: serde_json::Value =
+        serde_json::from_str(&scratch.sh(&format!("bpftool -j prog show id {id}"))).unwrap();
+    let (start, name) = matches(&scratch, "--kernel", program["tag"].as_str().unwrap()).remove(0);
+    // With subprograms this is the sum of their lengths, so the first one's end lies somewhere within.
+    let at_most = program["bytes_jited"].as_u64().unwrap();
+    let found = names(&scratch, "--kernel", &Vec::from_iter(start..=start + at_most));
+    let length = found.iter().take_while(|found| **found == name).count();
+    assert!(length > 64 && length as u64 <= at_most, "{length} of {at_most} bytes");
+    assert_eq!(found[length], "[unknown]");
 }
 
 #[test]

@@ -60,6 +60,7 @@ pub(super) struct SectionHeader {
     pub size: u64,
     pub entry_size: u64,
     pub link: u32,
+    pub info: u32,
 }
 
 impl Image {
@@ -228,6 +229,7 @@ impl Headers {
                     size: section.sh_size(LE).into(),
                     entry_size: section.sh_entsize(LE).into(),
                     link: section.sh_link(LE),
+                    info: section.sh_info(LE),
                 })
                 .collect(),
             section_names: section_names.and_then(|(offset, size)| bytes.slice(offset, size)).unwrap_or_default(),

@@ -78,7 +78,10 @@ impl Names {
         let mini = (!has(&debug.image, ".symtab") && !has(&image, ".symtab"))
             .then(|| debug_file::mini_debug_info(&image))
             .flatten();
-        let symbols = Symbols::with_debug_file(&image, Some(mini.as_ref().unwrap_or(&debug.image)));
+        let symbols = match &mini {
+            Some(mini) => Symbols::with_mini_debug_info(&image, mini),
+            None => Symbols::with_debug_file(&image, &debug.image),
+        };
         let go = go::Table::of(&image);
 
         let has_debug_info = has(&debug.image, ".debug_info");

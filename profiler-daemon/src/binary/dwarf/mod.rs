@@ -69,11 +69,10 @@ impl Dwarf {
         let sections = Sections::load(image, &mut inflate_limit_bytes)?;
         let code = image.headers.sections.iter().filter(|section| section.executable);
         let code_start = code.map(|section| section.address).min().unwrap_or(0).max(1);
-        let index = UnitIndex::from_aranges(&sections.reader(None), code_start);
         Ok(Self {
             sections,
             supplement: supplement.and_then(|image| Sections::load(image, &mut inflate_limit_bytes).ok()),
-            index,
+            index: UnitIndex::default(),
             unit_starts: UnitStarts::default(),
             split: SplitFiles::new(binary_path, inflate_limit_bytes),
             code_start,
@@ -83,12 +82,9 @@ impl Dwarf {
     /// The frames at each of `addresses`, which are sorted and distinct. A damaged unit costs only its own addresses.
     pub fn lookup(&mut self, addresses: &[u64], files: &mut dyn Files, texts: &mut Texts) -> Vec<Option<Frames>> {
         let dwarf = self.sections.reader(self.supplement.as_ref());
-        if addresses.iter().any(|&address| self.index.unit_of(address).is_none()) {
-            self.index.complete(&dwarf, &self.sections, self.code_start);
-        }
-        let with_unit = addresses.iter().enumerate();
-        let mut by_unit: Vec<_> =
-            with_unit.filter_map(|(at, &address)| Some((self.index.unit_of(address)?, address, at))).collect();
+        let units = self.index.units_of(addresses, &dwarf, &self.sections, self.code_start);
+        let with_unit = units.into_iter().zip(addresses).enumerate();
+        let mut by_unit: Vec<_> = with_unit.filter_map(|(at, (unit, &address))| Some((unit?, address, at))).collect();
         by_unit.sort_unstable();
 
         let origins = Origins::new(&dwarf, &self.sections, &mut self.unit_starts);

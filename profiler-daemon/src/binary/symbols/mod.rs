@@ -52,18 +52,32 @@ struct Entry {
 impl Symbols {
     /// From the file's own `.symtab` and `.dynsym`.
     pub fn of(image: &Image) -> Self {
-        Self::with_debug_file(image, None)
+        Self::with_debug_file(image, image)
     }
 
-    /// Adds the `.symtab` of a debug file or of MiniDebugInfo, which leaves out what `.dynsym` has.
-    pub(super) fn with_debug_file(image: &Image, debug: Option<&Image>) -> Self {
+    /// Prefers the `.symtab` of a debug file to the binary's own.
+    pub(super) fn with_debug_file(image: &Image, debug: &Image) -> Self {
+        let full = [debug, image].into_iter().find_map(|file| Some((file, Table::full(file)?)));
+        // A `.symtab` as the linker wrote it repeats all of `.dynsym`. One that `strip` has thinned out does not.
+        let is_repeated =
+            |dynamic: &Table| full.as_ref().is_some_and(|(_, full)| full.global_count() >= dynamic.global_count());
+        let dynamic = Table::dynamic(image).filter(|dynamic| !is_repeated(dynamic));
+        Self::from_tables(image, [full, dynamic.map(|table| (image, table))])
+    }
+
+    /// MiniDebugInfo has just the functions that `.dynsym` lacks.
+    pub(super) fn with_mini_debug_info(image: &Image, mini: &Image) -> Self {
+        let tables = [Table::full(mini).map(|table| (mini, table)), Table::dynamic(image).map(|table| (image, table))];
+        Self::from_tables(image, tables)
+    }
+
+    /// Each table comes with the file whose sections it refers to.
+    fn from_tables(image: &Image, tables: [Option<(&Image, Table)>; 2]) -> Self {
         let mut symbols = Self::default();
-        let full = [debug, Some(image)].into_iter().flatten().find_map(|file| Some((file, Table::full(file)?)));
-        for (file, table) in full.into_iter().chain(Table::dynamic(image).map(|table| (image, table))) {
+        for (file, table) in tables.into_iter().flatten() {
             symbols.add(file, table);
         }
-        // Linkers write long ascending runs, which the stable sort only has to merge.
-        symbols.entries.sort_by_key(|entry| entry.start);
+        symbols.entries.sort_unstable_by_key(|entry| entry.start);
         extent::settle_unsized(&mut symbols.entries, image);
         symbols.entries.shrink_to_fit();
         symbols

@@ -13,6 +13,7 @@ const MAX_INFLATED_BYTES: u64 = 32 << 20;
 pub struct Table {
     symbols: Bytes,
     pub strings: Bytes,
+    local_count: usize,
     word_bytes: usize,
 }
 
@@ -42,6 +43,7 @@ impl Table {
         Some(Self {
             symbols: image.content(symbols, MAX_INFLATED_BYTES).ok()?,
             strings: image.content(sections.get(symbols.link as usize)?, MAX_INFLATED_BYTES).ok()?,
+            local_count: symbols.info as usize,
             word_bytes: image.headers.word_bytes,
         })
     }
@@ -61,12 +63,17 @@ impl Table {
         Some(Self {
             symbols: table(elf::DT_SYMTAB)?.slice(0, (count * entry_bytes(word_bytes)) as u64)?,
             strings: table(elf::DT_STRTAB)?.slice(0, value(elf::DT_STRSZ)?)?,
+            local_count: 1,
             word_bytes,
         })
     }
 
     pub fn len(&self) -> usize {
         self.symbols.len() / entry_bytes(self.word_bytes)
+    }
+
+    pub fn global_count(&self) -> usize {
+        self.len().saturating_sub(self.local_count)
     }
 
     pub fn get(&self, index: usize) -> Option<RawSymbol> {
