@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use profiler_tests::{Daemon, Outcome, Scratch, repository, try_get};
+use profiler_tests::{Cgroup, Daemon, Outcome, Scratch, repository, try_get};
 use serde_json::{Value, json};
 
 /// A function's name, and a process's, that would run if they became markup.
@@ -26,17 +26,21 @@ fn a_regression_is_found_and_names_stay_text() {
     let scratch = Scratch::new();
     scratch.sh(&format!(
         "gcc -O2 -w $PROGRAMS/shop.c -o shop; gcc -O2 -w $PROGRAMS/chain.c -o chain
-         objcopy --redefine-sym 'hot={MARKUP_FUNCTION}' chain '{MARKUP_COMM}'; strip chain -o stripped"
+         objcopy --redefine-sym 'hot={MARKUP_FUNCTION}' chain '{MARKUP_COMM}'
+         gcc -O1 -w -s $PROGRAMS/chain.c -o stripped"
     ));
+    // In a scope, the services are named after the programs, whichever unit runs the tests.
+    let top = Cgroup::in_each_version().remove(0);
+    let session = top.child("session-1.scope");
     let daemon = Daemon::builder(&scratch).config("frequency = 499\ncpu_ceiling_percent = 0").start();
     daemon.wait_rounds(2);
     let start = now();
-    daemon.sh(&format!("./shop 0; './{MARKUP_COMM}' 300; ./stripped 200"));
+    daemon.sh(&session.script(&format!("./shop 0; './{MARKUP_COMM}' 300; ./stripped 200")));
     // A range takes in every round that it touches, so idle rounds lie on both sides of the release.
     daemon.wait_rounds(3);
     let release = now();
     daemon.wait_rounds(3);
-    daemon.sh("./shop 100");
+    daemon.sh(&session.script("./shop 100"));
     daemon.wait_rounds(2);
     let stored = daemon.metric("profilerd_rounds_total");
     daemon.wait_until("the rounds to be stored", |it| it.metric("profilerd_history_rounds_stored_total") >= stored);

@@ -10,7 +10,7 @@ const CONTAINER_PREFIXES: [&str; 7] =
 /// Where a process stands among the host's units, containers and pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Workload {
-    /// As `systemctl` shows it. For a user's own units, that unit and not the user's manager.
+    /// As `systemctl` shows it. Of nested units, such as a user's manager and that user's own, the innermost.
     pub systemd_unit: Option<Text>,
     /// 64 hexadecimal digits. Of nested containers, the innermost.
     pub container_id: Option<Text>,
@@ -40,9 +40,8 @@ impl Workload {
         let mut workload = Self::default();
         // The kernel marks the cgroup of a zombie that outlived it.
         for part in path.trim_end_matches(" (deleted)").split('/') {
-            // Units below a container or another unit are that one's own business, unless it is a user's manager.
-            let wants_unit = workload.systemd_unit.as_deref().is_none_or(unit::is_user_manager);
-            if let Some(name) = unit::from_cgroup_name(part).filter(|_| wants_unit && workload.container_id.is_none()) {
+            // Units inside a container are not the host's.
+            if let Some(name) = unit::from_cgroup_name(part).filter(|_| workload.container_id.is_none()) {
                 workload.systemd_unit = Some(name.into());
             }
             // containerd names a cgroup `SLICE:cri-containerd:ID` when it and the kubelet disagree on the driver.
@@ -111,7 +110,7 @@ mod tests {
             ("/system.slice/nginx.service", "nginx.service"),
             ("/system.slice/nginx.service (deleted)", "nginx.service"),
             ("/system.slice/systemd-udevd.service/udev", "systemd-udevd.service"),
-            ("/system.slice/runner.service/job.scope", "runner.service"),
+            ("/machine.slice/systemd-nspawn@a.service/payload/system.slice/db.service", "db.service"),
             ("/system.slice/_cpu.service", "cpu.service"),
             (r"/system.slice/system-a\x2db.slice/a-b@c\x2dd:1.service", r"a-b@c\x2dd:1.service"),
             ("/user.slice/user-1000.slice/session-4.scope", "session-4.scope"),

@@ -10,14 +10,11 @@ pub fn from_cgroup_name(name: &str) -> Option<&str> {
     SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|stem| !stem.is_empty())).then_some(name)
 }
 
-pub fn is_user_manager(unit: &str) -> bool {
-    unit.starts_with("user@")
-}
-
 /// What people call the service that `unit` runs. Instances of a template share a name, since there may be one for
-/// each connection. A login session or a unit that `systemd-run` numbered has none: it says nothing of what runs in it.
+/// each connection. A login session, a user's manager or a unit that `systemd-run` numbered has none: it says nothing
+/// of what runs in it.
 pub fn service_name(unit: &str) -> Option<String> {
-    let stem = unit.strip_suffix(".service").filter(|stem| !is_user_manager(stem) && !is_numbered(stem))?;
+    let stem = unit.strip_suffix(".service").filter(|stem| !stem.starts_with("user@") && !is_numbered(stem))?;
     let template = stem.split('@').next().filter(|template| !template.is_empty())?;
     Some(unescape(template))
 }
