@@ -173,7 +173,8 @@ fn the_daemon_names_them_round_after_round() {
     daemon.wait_until("the start-up to end", |_| python.proc_file("comm") == "steady\n");
     for _ in 0..3 {
         daemon.wait_rounds(2);
-        steady(&daemon.profile("")).assert_share(&chain(CHAIN), SHARE);
+        let busy_round = |daemon: &Daemon| Some(steady(&daemon.profile(""))).filter(|round| round.total() >= 5);
+        daemon.wait_for("a round with samples", busy_round).assert_share(&chain(CHAIN), SHARE);
     }
 }
 

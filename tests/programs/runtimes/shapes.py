@@ -22,7 +22,7 @@ def spin(seconds: float = SECONDS) -> int:
 
 
 def compress() -> None:
-    data = os.urandom(1 << 18)
+    data = os.urandom(1 << 16).translate(b"ACGT" * 64)
     end = time.thread_time() + SECONDS
     while time.thread_time() < end:
         zlib.compress(data)
@@ -60,6 +60,7 @@ def forks() -> None:
     def fork() -> None:
         if os.fork() == 0:
             outer()
+            call_process("leaving")
             os._exit(0)
         os.wait()
 
@@ -159,16 +160,19 @@ def sleeps() -> None:
         time.sleep(0.01)
 
 
+def call_process(name: str) -> None:
+    with open("/proc/self/comm", "w", encoding="ascii") as comm:
+        comm.write(name)
+
+
 def steady(shape: str) -> None:
     spin(float(os.environ.get("SECONDS_OF_WARM_UP", "0.3")))
-    with open("/proc/self/comm", "w", encoding="ascii") as comm:
-        comm.write("steady")
+    call_process("steady")
     if shape == "native":
         outer(compress)
     else:
         globals()[shape]()
-    sys.stdout.flush()
-    os._exit(0)
+    call_process("leaving")
 
 
 steady(sys.argv[1])
