@@ -5,6 +5,8 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod cli;
+#[cfg(any(test, feature = "fuzz"))]
+mod fuzzing;
 
 mod config;
 
@@ -50,6 +52,10 @@ pub use cli::main;
 pub mod internals {
     pub mod binary {
         pub use crate::binary::*;
+    }
+    #[cfg(feature = "fuzz")]
+    pub mod fuzzing {
+        pub use crate::fuzzing::*;
     }
     pub use crate::heap::trim as trim_heap;
     pub mod history {

@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <dlfcn.h>
 #include <string.h>
+#include <unistd.h>
 #include "spin.h"
 
 void plugin_nothing(void);
@@ -35,6 +36,7 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "plt")) call_through_plt();
     if (!strcmp(argv[1], "all")) run_all(argc - 2, argv + 2);
     if (!strcmp(argv[1], "alternate")) alternate();
+    while (!strcmp(argv[1], "forever")) sink += run_a() + run_b() + usleep(100000);
     sink++;
     return 0;
 }

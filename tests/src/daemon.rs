@@ -16,6 +16,7 @@ const CONFIG: &str = "profilerd.toml";
 pub struct DaemonBuilder<'a> {
     scratch: &'a Scratch,
     namespace: Option<Arc<Namespace>>,
+    wrapper: Vec<String>,
     args: Vec<String>,
     defaults: Vec<[String; 2]>,
     variables: Vec<(String, String)>,
@@ -24,6 +25,12 @@ pub struct DaemonBuilder<'a> {
 impl<'a> DaemonBuilder<'a> {
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
+        self
+    }
+
+    /// Starts the daemon through a command that executes its last arguments, as `prlimit` does.
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(|&word| word.to_owned()).collect();
         self
     }
 
@@ -62,12 +69,13 @@ impl<'a> DaemonBuilder<'a> {
     /// Starts the daemon and waits only for its address: for one behind TLS or on a Unix socket.
     #[track_caller]
     pub fn start_listening(self) -> Daemon<'a> {
-        let Self { scratch, namespace, args, defaults, variables } = self;
+        let Self { scratch, namespace, wrapper, args, defaults, variables } = self;
         let namespace = namespace.unwrap_or_default();
         let (log_file, log) = tempfile::NamedTempFile::new_in(scratch.path()).unwrap().keep().unwrap();
         File::options().create(true).append(true).open(scratch.join(CONFIG)).unwrap();
 
-        let mut run = namespace.command(scratch, profilerd_path());
+        let mut run = namespace.command(scratch, "env");
+        run.args(wrapper).arg(profilerd_path());
         run.arg("run").args(defaults.iter().filter(|[flag, _]| !args.contains(flag)).flatten()).args(&args);
         run.envs(variables).stdout(log_file.try_clone().unwrap()).stderr(log_file);
         let mut daemon =
@@ -100,7 +108,14 @@ impl<'a> Daemon<'a> {
             ("--config", path(CONFIG)),
         ];
         let defaults = defaults.map(|(flag, value)| [flag.to_owned(), value]).into();
-        DaemonBuilder { scratch, namespace: None, args: Vec::new(), defaults, variables: Vec::new() }
+        DaemonBuilder {
+            scratch,
+            namespace: None,
+            wrapper: Vec::new(),
+            args: Vec::new(),
+            defaults,
+            variables: Vec::new(),
+        }
     }
 
     #[track_caller]

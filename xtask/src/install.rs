@@ -1,7 +1,7 @@
 //! Installing what a task lacks, after saying what that is.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,6 +12,7 @@ const OLDEST_GO: u32 = 26;
 /// What stands in for an older Go, as Debian 12's is.
 const GO_RELEASE: &str = "go1.26.8";
 const OLDEST_NODE: u32 = 20;
+const RATTLER: &str = "py-rattler==0.30.0";
 
 pub fn test_tools(tier: Tier) -> Result<()> {
     let tools = || TOOLS.iter().filter(|(needed_for, _)| *needed_for <= tier).map(|(_, tool)| tool);
@@ -73,14 +74,24 @@ pub fn rustup(addition: &str, proof: &str) -> Result<()> {
 fn conda(name: &str, packages: &[&str]) -> Result<()> {
     let (folder, wanted) = (target("tools").join(name), packages.join(" "));
     once(&folder.join(".installed"), &wanted, || {
-        ensure!(is_on_path("micromamba"), "{wanted} comes from conda-forge; put micromamba on the PATH");
+        let library = pip("rattler", RATTLER)?;
         announce(&format!("installing from conda-forge into {}: {wanted}", folder.display()));
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
-        let mut create = command("micromamba create --yes --quiet --override-channels --channel conda-forge --prefix");
-        create.arg(&folder).args(packages).run()
+        command("python3 xtask/src/conda.py").env("PYTHONPATH", library).arg(&folder).args(packages).run()
     })
+}
+
+/// Installs a Python package into a folder of its own, and gives that.
+pub fn pip(name: &str, requirement: &str) -> Result<PathBuf> {
+    let folder = target("tools").join(name);
+    once(&folder.join(".installed"), requirement, || {
+        command_from_apt("pip3", "python3-pip")?;
+        announce(&format!("installing with pip into {}: {requirement}", folder.display()));
+        command("pip3 install --quiet --upgrade --target").arg(&folder).arg(requirement).run()
+    })?;
+    Ok(folder)
 }
 
 /// The number that follows `prefix` in what a command prints, as 26 follows `go1.` in `go1.26.8`.

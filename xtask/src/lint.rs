@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::shell::{Run, announce, command, repository, target};
+use crate::shell::{Run, announce, command, repository};
 use crate::{ebpf, install};
 
 const RUFF: &str = "ruff==0.14.0";
@@ -90,12 +90,7 @@ fn ruff() -> Result<()> {
     if scripts.is_empty() {
         return Ok(());
     }
-    let folder = target("tools/ruff");
-    install::once(&folder.join(".installed"), RUFF, || {
-        install::command_from_apt("pip3", "python3-pip")?;
-        announce(&format!("installing with pip into {}: {RUFF}", folder.display()));
-        command("pip3 install --quiet --upgrade --target").arg(&folder).arg(RUFF).run()
-    })?;
+    let folder = install::pip("ruff", RUFF)?;
     for check in ["check --extend-select ANN", "format --check"] {
         command("env")
             .arg(folder.join("bin/ruff"))

@@ -1,23 +1,24 @@
 //! `cargo xtask`: the tasks that cargo has no command for, one module each.
 
 mod ebpf;
+mod fuzz;
 mod install;
 mod lint;
+mod measure;
 mod package;
 mod python_layouts;
 mod run;
 mod shell;
-mod stacks;
-mod switches;
+mod soak;
 mod test;
 mod tools;
 mod vm;
-mod workloads;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use measure::{bench, stacks, switches};
 use tools::Tier;
 
 #[derive(Parser)]
@@ -47,10 +48,22 @@ enum Task {
     Stacks(stacks::Args),
     /// Measure what off-CPU profiling costs, beside bpftrace
     Switches(switches::Args),
+    /// Measure what profilerd costs, beside perf, bpftrace and a bare frame-pointer walk
+    Bench(bench::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
+    /// Run the daemon against a churning host, and check that nothing grows or is lost
+    Soak(soak::Args),
 }
 
 fn main() -> ExitCode {
-    let outcome = if ebpf::is_rustc_wrapper() { ebpf::wrap_rustc() } else { perform(Task::parse()) };
+    let outcome = if ebpf::is_rustc_wrapper() {
+        ebpf::wrap_rustc()
+    } else if fuzz::is_rustc_wrapper() {
+        fuzz::wrap_rustc()
+    } else {
+        perform(Task::parse())
+    };
     if let Err(error) = outcome {
         eprintln!("xtask: {error:#}");
         return ExitCode::FAILURE;
@@ -70,5 +83,8 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Package => package::run(),
         Task::Stacks(args) => stacks::run(args),
         Task::Switches(args) => switches::run(args),
+        Task::Bench(args) => bench::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
+        Task::Soak(args) => soak::run(args),
     }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: unit tests, end-to-end tests and guests.
 
+use std::process::Command;
 use std::thread;
 
 use anyhow::Result;
@@ -23,10 +24,19 @@ pub fn run(args: Args) -> Result<()> {
     announce("building profilerd");
     build_profilerd("--workspace --profile checked")?;
 
-    let mut test = command("cargo test --locked --workspace --profile checked --no-fail-fast");
+    let mut test = cargo_test();
     if args.full {
         test.args(["--features", "profiler-tests/full"]);
     }
+    // A test keeps a program and its profiler busy, and a starved profiler loses samples.
+    let threads = thread::available_parallelism()?.get().div_ceil(2);
+    let tests = test.arg("--").arg(format!("--test-threads={threads}")).args(&args.filter).run();
+    let guests = if args.filter.is_none() { vm::test(tier) } else { Ok(()) };
+    tests.and(guests)
+}
+
+pub fn cargo_test() -> Command {
+    let mut test = command("cargo test --locked --workspace --profile checked --no-fail-fast");
     if is_root() {
         announce("running the tests");
     } else {
@@ -35,9 +45,5 @@ pub fn run(args: Args) -> Result<()> {
         let runner = serde_json::json!(["sudo", "--preserve-env", "env", path]);
         test.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner}"));
     }
-    // A test keeps a program and its profiler busy, and a starved profiler loses samples.
-    let threads = thread::available_parallelism()?.get().div_ceil(2);
-    let tests = test.arg("--").arg(format!("--test-threads={threads}")).args(&args.filter).run();
-    let guests = if args.filter.is_none() { vm::test(tier) } else { Ok(()) };
-    tests.and(guests)
+    test
 }

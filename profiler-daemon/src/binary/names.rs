@@ -55,7 +55,6 @@ pub struct Names {
     path: PathBuf,
     /// The file that has the DWARF or the full symbol table: a separate one, or the binary itself.
     debug: Option<DebugFile>,
-    debug_is_separate: bool,
     go: Option<go::Table>,
     symbols: Symbols,
     stub_ranges: Vec<Range<u64>>,
@@ -98,7 +97,6 @@ impl Names {
             image: Some(image),
             path: path.into(),
             debug: Some(debug),
-            debug_is_separate,
             go,
             symbols,
             stubs: OnceCell::new(),
@@ -207,11 +205,6 @@ impl Names {
 
     fn content(&self) -> impl Iterator<Item = &Bytes> {
         self.symbols.content().chain(self.dwarf.iter().flat_map(Dwarf::content))
-    }
-
-    /// The separate debug file, unless detached.
-    pub fn debug_image(&self) -> Option<&Image> {
-        self.debug.as_ref().filter(|_| self.debug_is_separate).map(|debug| &debug.image)
     }
 
     /// A form that holds no file and can be kept from round to round, if that saves inflating DWARF again.

@@ -14,6 +14,8 @@ use crate::{
     symbols::{Binary, File, KernelName, SymbolCache},
 };
 
+const OTHER: &str = "__other__";
+
 /// A sample, ready to be counted.
 pub struct Resolved<'a> {
     pub header: &'a Header,
@@ -78,26 +80,44 @@ pub struct Accumulator {
 }
 
 impl Accumulator {
-    /// Counts `sample`. Once `limit_bytes` are used, a new stack keeps only its leaf; returns whether this one was whole.
-    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> bool {
+    /// Counts `sample`. Once `limit_bytes` are used, a new stack keeps only its leaf, and further on a new process or
+    /// thread counts under [`OTHER`]. Returns which of the two this sample lost.
+    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> Option<&'static str> {
         let may_grow = self.heap_bytes() < limit_bytes;
         let whole = self.intern_stack(sample, symbols, usize::MAX, may_grow);
         let leaf_frames = usize::from(self.heap_bytes() < limit_bytes / 4 * 5);
         let stack = whole.or_else(|| self.intern_stack(sample, symbols, leaf_frames, true)).unwrap_or(0);
 
-        let Header { kind, weight, queued_weight, comm, thread, .. } = *sample.header;
-        let entry = self.process_labels.entry(Rc::as_ptr(sample.labels));
-        let process = entry.index() as u32;
-        entry.or_insert_with(|| sample.labels.clone());
+        let Header { kind, weight, queued_weight, .. } = *sample.header;
+        let own_key = self.label_key(sample, self.heap_bytes() < limit_bytes / 2 * 3);
+        let key = own_key.unwrap_or_else(|| self.others_key(kind));
         // A wait that a wake-up ended was partly for a CPU.
         let queued = if matches!(kind, KIND_EVENT | KIND_RUNNABLE) { 0 } else { queued_weight.min(weight) };
         let parts = [(kind, 1, weight - queued), (KIND_RUNNABLE, 0, queued)];
         for (kind, count, weight) in parts.into_iter().filter(|(_, count, weight)| count + weight > 0) {
-            let labels = self.labels.insert_full(LabelKey { process, comm, thread, kind }).0 as u32;
+            let labels = self.labels.insert_full(LabelKey { kind, ..key }).0 as u32;
             let totals = self.samples.entry((stack, labels)).or_default();
             *totals = [totals[0] + count, totals[1] + weight];
         }
-        whole.is_some()
+        own_key.map_or(Some("labels"), |_| whole.is_none().then_some("callers"))
+    }
+
+    fn label_key(&mut self, sample: &Resolved, may_grow: bool) -> Option<LabelKey> {
+        let (Header { kind, comm, thread, .. }, address) = (*sample.header, Rc::as_ptr(sample.labels));
+        let process = match self.process_labels.get_index_of(&address) {
+            Some(index) => index,
+            None => may_grow.then(|| self.process_labels.insert_full(address, sample.labels.clone()).0)?,
+        };
+        Some(LabelKey { process: process as u32, comm, thread, kind })
+            .filter(|key| may_grow || self.labels.contains(key))
+    }
+
+    fn others_key(&mut self, kind: u8) -> LabelKey {
+        let entry = self.process_labels.entry(std::ptr::null());
+        let (process, mut name) = (entry.index() as u32, [0; 16]);
+        entry.or_insert_with(|| Rc::new(vec![("service".into(), OTHER.into())]));
+        name[..OTHER.len()].copy_from_slice(OTHER.as_bytes());
+        LabelKey { process, comm: name, thread: name, kind }
     }
 
     /// Counts what the finished profile will take too, which is the larger part.

@@ -10,6 +10,10 @@ pub struct Budget {
     /// The three round caches.
     pub caches_bytes: usize,
     pub rules_bytes: usize,
+    /// The processes and their mappings.
+    pub processes_bytes: usize,
+    /// The names and line tables of interpreted functions.
+    pub runtimes_bytes: usize,
     /// Samples that wait for a file or its rules.
     pub waiting_bytes: usize,
     /// The stacks of one profile that is being gathered.
@@ -17,23 +21,25 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Divides what is left of `total_bytes` once the kernel has its maps and rings. A fifth stays free for finished
-    /// profiles and queries.
+    /// Divides what is left of `total_bytes` once the kernel has its maps and rings. What is not shared out is for
+    /// finished profiles and queries.
     pub fn new(total_bytes: u64, kernel_bytes: u64) -> Self {
         let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
         let percent = |share: u64| left / 100 * share;
         Self {
             // Thread stacks count against the parser's limit, whether touched or not.
-            parser_bytes: percent(45) + (8 << 20),
-            caches_bytes: percent(12) as usize,
-            rules_bytes: percent(3) as usize,
-            waiting_bytes: percent(12) as usize,
+            parser_bytes: percent(40) + (8 << 20),
+            caches_bytes: percent(10) as usize,
+            rules_bytes: percent(2) as usize,
+            processes_bytes: percent(10) as usize,
+            runtimes_bytes: percent(4) as usize,
+            waiting_bytes: percent(10) as usize,
             profile_bytes: percent(8) as usize,
         }
     }
 
     /// How much compressed DWARF may inflate to, leaving the parser room to read it.
     pub fn inflate_limit_bytes(&self) -> u64 {
-        self.parser_bytes / 3 * 2
+        self.parser_bytes / 4 * 3
     }
 }

@@ -155,7 +155,16 @@ pub fn raise_to(counter: &Counter, total: u64) {
 
 const LOSSES: [(Fate, &str); 2] = [(Fate::RingFull, "ring_full"), (Fate::WaitTableFull, "wait_table_full")];
 /// In the order in which they are given up.
-const DETAILS: [&str; 5] = ["cache_entry", "inline_frames", "stack_copy", "wait_for_file", "callers"];
+const DETAILS: [&str; 8] = [
+    "cache_entry",
+    "mappings",
+    "inline_frames",
+    "interpreter_names",
+    "stack_copy",
+    "wait_for_file",
+    "callers",
+    "labels",
+];
 
 fn outcome(end: End) -> &'static str {
     match end {

@@ -9,6 +9,7 @@ mod engine;
 mod finish;
 mod governor;
 mod handle;
+mod limits;
 mod metrics;
 mod options;
 mod pipeline;

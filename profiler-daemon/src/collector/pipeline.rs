@@ -69,6 +69,7 @@ impl Pipeline {
         match record {
             SideBand::Process { pid, change } => {
                 self.tracker.apply(pid, time, change).into_iter().for_each(|key| self.shelves.processes.withdraw(key));
+                self.keep_within_budget();
             }
             SideBand::KernelSymbol { address, length, name } => self.symbols.kernel.change(address, length, name),
             SideBand::Lost => {
@@ -85,7 +86,9 @@ impl Pipeline {
         }
         let process =
             self.tracker.sampled(header.pid, header.time, (header.user_frames > 0).then_some(header.image_key));
-        self.runtimes.learn(&process, sample.runtime_words, header.time);
+        if !self.runtimes.learn(&process, sample.runtime_words, header.time, self.budget.runtimes_bytes) {
+            self.metrics.detail_dropped.of("interpreter_names").inc();
+        }
         let table = self.symbols.proc_table(&process);
         let Err(need) = self.count(&sample, &table, true) else { return };
 
@@ -158,8 +161,8 @@ impl Pipeline {
         let resolved = Resolved { header, process: &process, labels: &labels, kernel_frames, places, is_truncated };
         for window in windows_at(&mut self.windows, header.time) {
             let share = if window.requester.is_some() { 2 } else { 1 };
-            if !window.add(&resolved, &mut self.symbols, self.budget.profile_bytes / share) {
-                self.metrics.detail_dropped.of("callers").inc();
+            if let Some(what) = window.add(&resolved, &mut self.symbols, self.budget.profile_bytes / share) {
+                self.metrics.detail_dropped.of(what).inc();
             }
         }
         Ok(())

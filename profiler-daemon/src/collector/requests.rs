@@ -109,6 +109,7 @@ impl Pipeline {
                     self.metrics.proc_errors.of(failure.label()).inc();
                 });
                 process.borrow_mut().accept_snapshot(snapshot.ok(), comm.as_ref().map(comm_bytes), self.watermark);
+                self.tracker.growth_bytes += process.borrow().space.heap_bytes();
             }
             Token::File { table, mapping_id, question } => {
                 let opened = expect!(reply, Reply::Opened);
@@ -149,6 +150,7 @@ impl Pipeline {
             let waiters = self.waiting.take(awaited);
             self.retry(waiters, true);
         }
+        self.keep_within_budget();
     }
 
     /// Has the parser keep the files whose names are wanted.

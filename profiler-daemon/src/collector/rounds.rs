@@ -83,9 +83,8 @@ impl Pipeline {
 
     /// Starts the caches' next round.
     pub fn clean_caches(&mut self) {
-        self.symbols.next_round();
-        self.rules.forget_failures();
+        self.rules.sweep(&self.symbols.next_round(), &mut self.shelves.rules);
         self.review_exclusions();
-        self.metrics.detail_dropped.of("cache_entry").inc_by(self.symbols.shrink_to(self.budget.caches_bytes) as u64);
+        self.shrink_caches();
     }
 }

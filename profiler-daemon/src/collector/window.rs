@@ -50,8 +50,8 @@ impl Window {
         }
     }
 
-    /// Returns whether the sample's stack was kept whole.
-    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> bool {
+    /// Returns the detail that was given up for `limit_bytes`, if any.
+    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> Option<&'static str> {
         let (own, other) = match sample.header.kind {
             KIND_EVENT => (&mut self.event, &self.off_cpu),
             _ => (&mut self.off_cpu, &self.event),

@@ -212,6 +212,7 @@ impl Settings {
         }
         collector::Options {
             interval: Some(self.interval),
+            memory_budget_bytes: self.memory_budget - self.export.queues_bytes().min(self.memory_budget / 2),
             paused: self.paused,
             cpu_ceiling: (self.cpu_ceiling_percent > 0.0).then_some(self.cpu_ceiling_percent / 100.0),
             debuginfod: Some(debuginfod),

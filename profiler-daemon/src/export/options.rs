@@ -17,6 +17,14 @@ pub struct Options {
     pub directory: Option<DirectoryOptions>,
 }
 
+impl Options {
+    /// What the queues of the exporters that are on may take together.
+    pub fn queues_bytes(&self) -> u64 {
+        let backends = self.pyroscope.iter().chain(&self.otlp).map(|backend| backend.queue_size);
+        backends.chain(self.directory.iter().map(|_| default_queue_size())).fold(0, u64::saturating_add)
+    }
+}
+
 /// Secrets stand in files of their own, which are read for each request so that they can be rotated.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -28,7 +28,7 @@ pub async fn profile(app: State, parameters: Parameters) -> Result<Response, Fai
     parameters.refuse_unknown()?;
     let (view, kind, selector) = (View::new(&parameters, Format::Folded)?, parameters.kind()?, parameters.selector()?);
     let source = Source::of(&app, parameters.range()?).await?;
-    app.limits.compute(move || view.profile(&source.read(kind, &selector)?)).await
+    app.limits.compute(move |draft| view.profile(draft, &source.read(kind, &selector)?)).await
 }
 
 pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -54,12 +54,14 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
         Some(range) => Source::Range(history(&app)?, ordered("base_from", range)?),
         None => new.clone(),
     };
-    app.limits.compute(move || view.diff(base.read(kind, &base_selector)?, &new.read(kind, &selector)?)).await
+    app.limits
+        .compute(move |draft| view.diff(draft, base.read(kind, &base_selector)?, &new.read(kind, &selector)?))
+        .await
 }
 
 pub async fn labels(app: State, parameters: Parameters) -> Result<Response, Failure> {
     let (query, history) = (query(&parameters)?, history(&app)?);
-    app.limits.compute(move || versioned(history.read(|snapshot| snapshot.labels(&query))?)).await
+    app.limits.compute(move |draft| versioned(draft, history.read(|snapshot| snapshot.labels(&query))?)).await
 }
 
 pub async fn timeline(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -77,7 +79,9 @@ pub async fn timeline(app: State, parameters: Parameters) -> Result<Response, Fa
             .ok_or(format!("it makes over {MAX_BUCKETS} points; give at least {least_step}s"))
     })?;
     let history = history(&app)?;
-    app.limits.compute(move || versioned(history.read(|snapshot| snapshot.timeline(&query, &group_by, step))?)).await
+    app.limits
+        .compute(move |draft| versioned(draft, history.read(|snapshot| snapshot.timeline(&query, &group_by, step))?))
+        .await
 }
 
 /// Of the last hour, unless a range is given.
@@ -87,14 +91,14 @@ fn query(parameters: &Parameters) -> Result<Query, Failure> {
     Ok(Query { time, kind: parameters.kind()?, selector: parameters.selector()? })
 }
 
-fn versioned(answer: impl Serialize) -> Result<Draft, Failure> {
+fn versioned(draft: Draft, answer: impl Serialize) -> Result<Draft, Failure> {
     #[derive(Serialize)]
     struct Versioned<T> {
         version: u32,
         #[serde(flatten)]
         answer: T,
     }
-    Draft::json(&Versioned { version: 1, answer })
+    draft.json(&Versioned { version: 1, answer })
 }
 
 fn history(app: &App) -> Result<Arc<History>, Failure> {
@@ -159,20 +163,20 @@ impl View {
         Ok(Self { format: parameters.format(default)?, detail: parameters.detail()? })
     }
 
-    pub fn profile(&self, answer: &Answer) -> Result<Draft, Failure> {
-        let mut draft = Draft::of(self.format);
+    pub fn profile(&self, draft: Draft, answer: &Answer) -> Result<Draft, Failure> {
+        let mut draft = draft.of(self.format);
         describe(&mut draft, "x-profilerd", answer);
         profile::write(&answer.profile, self.format, &self.style(title(&answer.profile)), &mut draft)?;
         Ok(draft)
     }
 
-    fn diff(&self, mut base: Answer, new: &Answer) -> Result<Draft, Failure> {
+    fn diff(&self, draft: Draft, mut base: Answer, new: &Answer) -> Result<Draft, Failure> {
         if base.recorded_nanos > 0 && new.recorded_nanos > 0 && base.recorded_nanos != new.recorded_nanos {
             let factor = new.recorded_nanos as f64 / base.recorded_nanos as f64;
             scale(&mut base.profile, factor);
             base.profile.comments.push(format!("The base is scaled by {factor:.4} to the length of the other range."));
         }
-        let mut draft = Draft::of(self.format);
+        let mut draft = draft.of(self.format);
         describe(&mut draft, "x-profilerd", new);
         describe(&mut draft, "x-profilerd-base", &base);
         let style = self.style(format!("{} against {}", title(&new.profile), title(&base.profile)));

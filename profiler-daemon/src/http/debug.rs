@@ -9,7 +9,7 @@ use super::{
     App, Failure, State,
     api::{self, View},
     parameters::Parameters,
-    reply::{Draft, PATIENCE},
+    reply::PATIENCE,
 };
 use crate::{profile::Format, quantity};
 
@@ -33,7 +33,7 @@ async fn cache_part(app: &App, pointer: &'static str) -> Result<Response, Failur
     // With thousands of processes the dump is large, so the requests for it take turns.
     let _turn = timeout(PATIENCE, app.limits.cache_dump.lock()).await.map_err(|_| stalled())?;
     let dump = from_collector(app.sources.live.debug_cache(), Duration::ZERO).await?;
-    app.limits.compute(move || Draft::json(&dump.pointer(pointer))).await
+    app.limits.compute(move |draft| draft.json(&dump.pointer(pointer))).await
 }
 
 /// Unknown parameters pass here, because tools that were made for Go's endpoint send their own.
@@ -48,7 +48,7 @@ pub async fn capture(app: State, parameters: Parameters) -> Result<Response, Fai
         Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many captures are running; try again when one has ended")
     })?;
     let round = from_collector(app.sources.live.capture(length), length).await?;
-    app.limits.compute(move || view.profile(&api::select(&round, kind, &selector)?)).await
+    app.limits.compute(move |draft| view.profile(draft, &api::select(&round, kind, &selector)?)).await
 }
 
 /// `go tool pprof` posts the addresses of binaries that have no names here, and gives up if it gets an error.

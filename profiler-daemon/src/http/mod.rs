@@ -43,6 +43,7 @@ pub struct Sources {
     pub last_round: watch::Receiver<Option<Round>>,
     pub history: Option<Arc<History>>,
     pub registry: Registry,
+    pub memory_budget_bytes: u64,
 }
 
 struct App {

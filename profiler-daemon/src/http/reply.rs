@@ -23,8 +23,8 @@ pub const CONTENT_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'
 /// How long a request waits for its turn, or for the collector.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Of one answer, and of all that slow clients have yet to take.
-const MAX_BODY_BYTES: usize = 96 << 20;
+/// The part of the memory budget that one answer may take, and likewise all that slow clients have yet to take.
+const BODY_SHARE: u64 = 8;
 /// As many as the collector takes.
 const MAX_CAPTURES: usize = 4;
 
@@ -73,14 +73,14 @@ impl From<anyhow::Error> for Failure {
 }
 
 /// An answer in the making.
-#[derive(Default)]
 pub struct Draft {
     pub headers: HeaderMap,
     body: Vec<u8>,
+    limit_bytes: usize,
 }
 
 impl Draft {
-    pub fn of(format: Format) -> Self {
+    pub fn of(self, format: Format) -> Self {
         let mut headers = HeaderMap::new();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(format.content_type()));
         let extra = match format {
@@ -89,11 +89,11 @@ impl Draft {
             _ => None,
         };
         headers.extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        Self { headers, body: Vec::new() }
+        Self { headers, ..self }
     }
 
-    pub fn json(value: &impl serde::Serialize) -> Result<Self, Failure> {
-        let mut draft = Self::of(Format::Json);
+    pub fn json(self, value: &impl serde::Serialize) -> Result<Self, Failure> {
+        let mut draft = self.of(Format::Json);
         serde_json::to_writer(&mut draft, value).map_err(anyhow::Error::from)?;
         Ok(draft)
     }
@@ -101,10 +101,10 @@ impl Draft {
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        if self.body.len() + bytes.len() > MAX_BODY_BYTES {
-            let limit = MAX_BODY_BYTES >> 20;
+        if self.body.len() + bytes.len() > self.limit_bytes {
+            let limit = self.limit_bytes >> 20;
             return Err(std::io::Error::other(format!(
-                "the answer is over {limit} MiB; narrow it, or ask for format=pprof"
+                "the answer is over {limit} MiB; narrow it, ask for format=pprof, or raise memory_budget"
             )));
         }
         self.body.write(bytes)
@@ -131,39 +131,41 @@ pub struct Limits {
     /// One answer is computed at a time, so queries take at most one core and one tree's memory.
     turn: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
+    max_body_bytes: usize,
     pub captures: Semaphore,
     pub cache_dump: Mutex<()>,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
+impl Limits {
+    pub fn new(memory_budget_bytes: u64) -> Self {
+        let max_body_bytes = (memory_budget_bytes / BODY_SHARE).min(1 << 30) as usize;
         Self {
             turn: Semaphore::new(1).into(),
-            body_bytes: Semaphore::new(MAX_BODY_BYTES).into(),
+            body_bytes: Semaphore::new(max_body_bytes).into(),
+            max_body_bytes,
             captures: Semaphore::new(MAX_CAPTURES),
             cache_dump: Mutex::default(),
         }
     }
-}
 
-impl Limits {
-    /// Runs `work` off the thread that serves metrics and health.
+    /// Runs `work` on an empty draft, off the thread that serves metrics and health.
     pub async fn compute(
         &self,
-        work: impl FnOnce() -> Result<Draft, Failure> + Send + 'static,
+        work: impl FnOnce(Draft) -> Result<Draft, Failure> + Send + 'static,
     ) -> Result<Response, Failure> {
         let busy = || Failure::unavailable("other requests keep the daemon busy; try again");
         let turn = timeout(PATIENCE, self.turn.clone().acquire_owned()).await.map_err(|_| busy())?;
+        let empty = Draft { headers: HeaderMap::new(), body: Vec::new(), limit_bytes: self.max_body_bytes };
         // The turn moves along, since the work goes on even when its client has left.
         let done = spawn_blocking(move || {
-            let draft = work();
+            let draft = work(empty);
             crate::heap::trim();
             (draft, turn)
         });
         let (draft, _turn) = done
             .await
             .map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; see the log"))?;
-        let Draft { headers, body } = draft?;
+        let Draft { headers, body, .. } = draft?;
         let room = self.body_bytes.clone().try_acquire_many_owned(body.len() as u32).map_err(|_| busy())?;
         Ok((headers, Body::from(Bytes::from_owner(Held { body, _room: room }))).into_response())
     }

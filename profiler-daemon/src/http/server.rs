@@ -46,7 +46,7 @@ pub struct Server {
 impl Server {
     /// `status` serves metrics and health alone, in plain HTTP and without a token.
     pub fn start(main: Listener, status: Option<Listener>, access: Access, sources: Sources) -> Self {
-        let app = Arc::new(App { sources, limits: Limits::default() });
+        let app = Arc::new(App { limits: Limits::new(sources.memory_budget_bytes), sources });
         let access = Arc::new(RwLock::new(Arc::new(access)));
         let listeners = [(Some(main), super::all_routes(), true), (status, super::status_routes(), false)];
         for (listener, routes, is_guarded) in listeners {

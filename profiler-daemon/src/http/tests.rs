@@ -69,7 +69,13 @@ impl Site {
 
         let live = Arc::new(Stalled::default());
         let last_round = watch::channel(Some(last)).1;
-        let sources = Sources { live: live.clone(), last_round, history: Some(history.into()), registry };
+        let sources = Sources {
+            live: live.clone(),
+            last_round,
+            history: Some(history.into()),
+            registry,
+            memory_budget_bytes: 256 << 20,
+        };
         let ((stop, stopped), (tell, address)) = (oneshot::channel(), mpsc::channel());
         let serve = async move {
             let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), "").await.unwrap();

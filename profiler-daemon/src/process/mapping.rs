@@ -92,12 +92,14 @@ pub struct AddressSpace {
     current: Rc<Vec<Mapping>>,
     /// With the time until which each held, oldest first.
     replaced: Vec<(Mapping, Time)>,
+    /// Every mapping is weighed as if it had this one.
+    longest_path_bytes: usize,
 }
 
 impl AddressSpace {
     /// A forked child's.
     pub fn inherit(&self) -> Self {
-        Self { current: self.current.clone(), replaced: Vec::new() }
+        Self { current: self.current.clone(), replaced: Vec::new(), ..*self }
     }
 
     pub fn current(&self) -> &[Mapping] {
@@ -125,6 +127,9 @@ impl AddressSpace {
             return false;
         }
         mapping.replaced_code = changes_meaning;
+        if let Backing::File { path, .. } = &*mapping.backing {
+            self.longest_path_bytes = self.longest_path_bytes.max(path.as_os_str().len());
+        }
         let before = old.first().and_then(|old| old.part(old.range.start..start));
         let after = old.last().and_then(|old| old.part(end..old.range.end));
         let since = mapping.since;
@@ -160,8 +165,8 @@ impl AddressSpace {
 
     /// A shared list counts in equal parts for those who share it.
     pub fn heap_bytes(&self) -> usize {
-        const BACKING_BYTES: usize = 128;
-        let each = size_of::<Mapping>() + BACKING_BYTES;
+        const BACKING_BYTES: usize = 80;
+        let each = size_of::<Mapping>() + BACKING_BYTES + self.longest_path_bytes;
         self.current.len() * each / Rc::strong_count(&self.current) + self.replaced.len() * each
     }
 

@@ -41,6 +41,8 @@ pub enum Change {
 pub struct Tracker {
     /// The lives of each PID, oldest first.
     by_pid: HashMap<u32, SmallVec<[Shared<Process>; 2]>>,
+    /// What has been added since [`Self::shrink_to`], whether or not it has gone again.
+    pub growth_bytes: usize,
 }
 
 impl Tracker {
@@ -58,7 +60,10 @@ impl Tracker {
             Change::Mapped(mapping) => {
                 let process = self.at(pid, time);
                 let mut process = process.borrow_mut();
-                process.map(mapping).then_some(process.image_key?)
+                let before = process.space.heap_bytes();
+                let changes_meaning = process.map(mapping);
+                self.growth_bytes += process.space.heap_bytes().saturating_sub(before);
+                changes_meaning.then_some(process.image_key?)
             }
             // The new name may end an exclusion.
             Change::Renamed => self.by_pid.get(&pid)?.last()?.borrow().image_key,
@@ -104,12 +109,33 @@ impl Tracker {
         keys
     }
 
+    /// Forgets the processes with the most mappings until `limit_bytes` holds the rest. One that is sampled again is
+    /// read from /proc. Returns how many went, and the keys of their tables.
+    pub fn shrink_to(&mut self, limit_bytes: usize, time: Time) -> (usize, Vec<u64>) {
+        self.growth_bytes = 0;
+        let (mut bytes, before, mut keys) = (self.heap_bytes(), self.len(), Vec::new());
+        if bytes > limit_bytes {
+            let mut by_weight: Vec<_> = self.by_pid.iter().map(|(pid, lives)| (weigh(lives), *pid)).collect();
+            by_weight.sort_unstable();
+            while let Some((weight, pid)) = by_weight.pop().filter(|_| bytes > limit_bytes) {
+                bytes -= weight;
+                for process in self.by_pid.remove(&pid).into_iter().flatten() {
+                    let mut process = process.borrow_mut();
+                    keys.extend(process.end(time));
+                    // The caches and the round may hold on to the process itself.
+                    process.space = Default::default();
+                }
+            }
+        }
+        (before - self.len(), keys)
+    }
+
     pub fn len(&self) -> usize {
         self.by_pid.len()
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.by_pid.values().flatten().map(|process| size_of::<Process>() + process.borrow().space.heap_bytes()).sum()
+        self.by_pid.values().map(|lives| weigh(lives)).sum()
     }
 
     fn at(&mut self, pid: u32, time: Time) -> Shared<Process> {
@@ -123,12 +149,17 @@ impl Tracker {
     }
 
     fn begin(&mut self, process: Process) -> Option<u64> {
+        self.growth_bytes += size_of::<Process>();
         let lives = self.by_pid.entry(process.pid).or_default();
         let index = lives.partition_point(|life| life.borrow().since <= process.since);
         let old_key = lives[..index].last().and_then(|previous| previous.borrow_mut().end(process.since));
         lives.insert(index, shared(process));
         old_key
     }
+}
+
+fn weigh(lives: &[Shared<Process>]) -> usize {
+    lives.iter().map(|process| size_of::<Process>() + process.borrow().space.heap_bytes()).sum()
 }
 
 #[cfg(test)]

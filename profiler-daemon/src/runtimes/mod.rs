@@ -84,9 +84,13 @@ impl Findings {
     }
 }
 
-/// The processes in which a runtime was found, by their IDs.
+/// The processes in which a runtime was found.
 #[derive(Default)]
-pub struct Runtimes(HashMap<u64, Found>);
+pub struct Runtimes {
+    /// By the process's ID.
+    found: HashMap<u64, Found>,
+    bytes: usize,
+}
 
 struct Found {
     process: Shared<Process>,
@@ -102,14 +106,14 @@ enum State {
 
 impl Runtimes {
     pub fn of(&mut self, process: &Process) -> Option<&mut dyn Runtime> {
-        match &mut self.0.get_mut(&process.id)?.state {
+        match &mut self.found.get_mut(&process.id)?.state {
             State::Walked(runtime) => Some(runtime.as_mut()),
             _ => None,
         }
     }
 
     pub fn has_found(&self, process: &Process) -> bool {
-        self.0.get(&process.id).is_some_and(|found| !matches!(found.state, State::Presumed(..)))
+        self.found.get(&process.id).is_some_and(|found| !matches!(found.state, State::Presumed(..)))
     }
 
     /// The mappings that are worth opening before any stack leads there, to start a walker sooner.
@@ -119,13 +123,15 @@ impl Runtimes {
         named.filter(move |(_, name)| is_likely(name.as_bytes())).map(|(mapping, _)| mapping)
     }
 
-    /// Takes the words that a walker added to a sample, as soon as it arrives.
-    pub fn learn(&mut self, process: &Shared<Process>, words: &[u64], time: Time) {
-        if words.is_empty() {
-            return;
+    /// Takes the words that a walker added to a sample, as soon as it arrives. Returns false if `limit_bytes` are used.
+    pub fn learn(&mut self, process: &Shared<Process>, words: &[u64], time: Time, limit_bytes: usize) -> bool {
+        if words.is_empty() || self.bytes > limit_bytes {
+            return words.is_empty();
         }
         let presumed = || Found { process: process.clone(), state: State::Presumed(Vec::new(), time) };
-        match &mut self.0.entry(process.borrow().id).or_insert_with(presumed).state {
+        let found = self.found.entry(process.borrow().id).or_insert_with(presumed);
+        let before = found.heap_bytes();
+        match &mut found.state {
             State::Walked(runtime) => runtime.learn(words, time),
             State::Presumed(early, latest) if early.len() < MAX_EARLY_WORDS => {
                 early.extend(words);
@@ -133,6 +139,8 @@ impl Runtimes {
             }
             _ => {}
         }
+        self.bytes += found.heap_bytes().saturating_sub(before);
+        true
     }
 
     /// Looks for a runtime among the process's files that have been opened. Returns whether it has just found one.
@@ -150,7 +158,7 @@ impl Runtimes {
         let state = match python {
             None => return false,
             Some(Ok(mut python)) => {
-                if let Some(Found { state: State::Presumed(words, time), .. }) = self.0.get(&process.id) {
+                if let Some(Found { state: State::Presumed(words, time), .. }) = self.found.get(&process.id) {
                     python.learn(words, *time);
                 }
                 findings.walked.inc();
@@ -162,14 +170,14 @@ impl Runtimes {
                 State::UnknownVersion
             }
         };
-        self.0.insert(process.id, Found { process: table.process.clone(), state });
+        self.found.insert(process.id, Found { process: table.process.clone(), state });
         true
     }
 
     /// Forgets what no sample from `earliest_sample` on can need.
     pub fn sweep(&mut self, earliest_sample: Time) {
         let horizon = earliest_sample.saturating_sub(REMEMBER_NANOS);
-        self.0.retain(|_, found| {
+        self.found.retain(|_, found| {
             match &mut found.state {
                 State::Walked(runtime) => runtime.forget_before(horizon),
                 State::Presumed(_, time) if *time < horizon => return false,
@@ -177,15 +185,21 @@ impl Runtimes {
             }
             found.process.borrow().lifetime().1.is_none_or(|end| end >= earliest_sample)
         });
+        self.bytes = self.found.values().map(Found::heap_bytes).sum();
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let bytes = |found: &Found| match &found.state {
+        self.bytes
+    }
+}
+
+impl Found {
+    fn heap_bytes(&self) -> usize {
+        match &self.state {
             State::Presumed(words, _) => size_of_val(words.as_slice()),
             State::Walked(runtime) => runtime.heap_bytes(),
             State::UnknownVersion => 0,
-        };
-        self.0.values().map(bytes).sum()
+        }
     }
 }
 

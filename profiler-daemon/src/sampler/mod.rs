@@ -71,7 +71,7 @@ impl Sizes {
                 None => fit((per_second * 2048).max(4 * MIB), MIB, 4),
             },
             rules_bytes: fit(u64::from(cpus).clamp(4, 16) * MIB, MIB, 16),
-            processes_bytes: fit(u64::from(cpus) * MIB / 32, MIB / 2, 64),
+            processes_bytes: fit((per_second * 160).max(MIB), MIB / 2, 48),
             side_band_bytes_per_cpu: fit(MIB / 2, 32 << 10, 8 * u64::from(cpus)),
             cpus,
         }

@@ -86,6 +86,10 @@ impl<V> Counted<V> {
 
     /// Evicts the least recently used until `limit_bytes` holds the rest. Returns how many went.
     pub fn shrink_to(&mut self, limit_bytes: usize) -> usize {
+        self.evict(|_| ());
+        if self.bytes() <= limit_bytes {
+            return 0;
+        }
         let (weigh, mut bytes, mut evicted) = (self.weigh, self.bytes(), 0);
         self.evict(|cache| {
             while let Some(entry) = (bytes > limit_bytes).then(|| cache.remove_oldest()).flatten() {

@@ -219,12 +219,13 @@ impl Files {
         self.latest.values()
     }
 
-    /// Forgets the files that nothing else refers to.
-    pub fn sweep(&mut self, is_cached: impl Fn(&u64) -> bool) {
+    /// Forgets the files that nothing else refers to. Returns the keys of the rest.
+    pub fn sweep(&mut self, is_cached: impl Fn(&u64) -> bool) -> HashSet<u64> {
         self.latest.retain(|_, file| Rc::strong_count(file) > 1);
         let in_use: HashSet<u64> = self.latest.values().filter_map(|file| Some(file.elf.as_ref()?.key)).collect();
         self.names_by_key.retain(|key, _| in_use.contains(key) || is_cached(key));
         self.set_aside.retain(|_, until| clock::now() < *until);
+        in_use
     }
 }
 

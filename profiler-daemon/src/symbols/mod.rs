@@ -12,6 +12,8 @@ mod proc_table;
 
 use std::{path::PathBuf, rc::Rc};
 
+use foldhash::HashSet;
+
 pub use self::{
     counted::CacheMetrics,
     elf::Binary,
@@ -144,7 +146,8 @@ impl SymbolCache {
     }
 
     /// Cleans the caches. Samples and profiles that are still being named keep the entries that they need alive.
-    pub fn next_round(&mut self) {
+    /// Returns the keys of the binaries that are still in use.
+    pub fn next_round(&mut self) -> HashSet<u64> {
         self.pids.evict(|cache| {
             let tables = cache.iter().map(|held| held.value.borrow().process.clone());
             let ended: Vec<u64> =
@@ -159,7 +162,7 @@ impl SymbolCache {
         });
         self.by_build_id.evict(|cache| cache.next_round());
         self.by_file.evict(|cache| cache.next_round());
-        self.files.sweep(|key| self.by_build_id.cache.peek(key).is_some());
+        self.files.sweep(|key| self.by_build_id.cache.peek(key).is_some())
     }
 
     /// Labels are worked out afresh too, as the options that go into them may have changed.

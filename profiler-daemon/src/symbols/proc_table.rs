@@ -43,6 +43,9 @@ impl ProcTable {
 
     pub(super) fn heap_bytes(&self) -> usize {
         const LABELS_BYTES: usize = 512;
-        size_of::<Self>() + LABELS_BYTES + self.code.capacity() * size_of::<(u64, Code)>()
+        // Once it has ended, this is what keeps its mappings.
+        let process = self.process.borrow();
+        let mappings_bytes = if process.has_ended() { process.space.heap_bytes() } else { 0 };
+        size_of::<Self>() + mappings_bytes + LABELS_BYTES + self.code.capacity() * size_of::<(u64, Code)>()
     }
 }

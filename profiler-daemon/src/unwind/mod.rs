@@ -6,7 +6,7 @@ mod registers;
 
 use std::rc::Rc;
 
-use foldhash::fast::RandomState;
+use foldhash::{HashSet, fast::RandomState};
 use lru::LruCache;
 use profiler_common::unwind::{PAGE_BYTES, page_key};
 
@@ -18,8 +18,8 @@ pub const PIECE_PAGES: u64 = 4;
 
 /// The rules that have been compiled, by code address, so that all files with the same code share them.
 pub struct RuleCache {
-    /// `None` where they could not be had.
-    pages: LruCache<u64, Option<Rc<Page>>, RandomState>,
+    /// With the key of their binary; `None` where they could not be had.
+    pages: LruCache<u64, (u64, Option<Rc<Page>>), RandomState>,
     bytes: usize,
     pub limit_bytes: usize,
 }
@@ -38,7 +38,7 @@ impl RuleCache {
     /// too, if it has lost them.
     pub fn get(&mut self, key: u64, address: u64, kernel: &mut Shelf) -> Option<Rules> {
         let key = page_key(key.wrapping_add(address));
-        let Some(page) = self.pages.get(&key)? else { return Some(Rules::Unavailable) };
+        let (_, Some(page)) = self.pages.get(&key)? else { return Some(Rules::Unavailable) };
         if !kernel.has(key) {
             kernel.put(key, &page.rows);
         }
@@ -46,29 +46,30 @@ impl RuleCache {
     }
 
     /// Takes the pages of the piece at `first`; none if they could not be had.
-    pub fn insert(&mut self, key: u64, first: u64, pages: Vec<Page>, kernel: &mut Shelf) {
+    pub fn insert(&mut self, binary: u64, first: u64, pages: Vec<Page>, kernel: &mut Shelf) {
         while self.bytes > self.limit_bytes
-            && let Some((_, page)) = self.pages.pop_lru()
+            && let Some((_, (_, page))) = self.pages.pop_lru()
         {
             self.bytes -= weigh(&page);
         }
         let mut pages = pages.into_iter();
         for index in 0..PIECE_PAGES {
-            let key = page_key(key.wrapping_add(first).wrapping_add(index * PAGE_BYTES));
+            let key = page_key(binary.wrapping_add(first).wrapping_add(index * PAGE_BYTES));
             let page = pages.next().filter(|page| !page.rows.is_empty()).map(Rc::new);
             if let Some(page) = page.as_ref().filter(|_| !kernel.has(key)) {
                 kernel.put(key, &page.rows);
             }
             self.bytes += weigh(&page);
-            self.bytes -= self.pages.put(key, page).map_or(0, |old| weigh(&old));
+            self.bytes -= self.pages.put(key, (binary, page)).map_or(0, |(_, old)| weigh(&old));
         }
     }
 
-    /// Lets the rules that could not be had be asked for again.
-    pub fn forget_failures(&mut self) {
-        let failed: Vec<u64> = self.pages.iter().filter(|(_, page)| page.is_none()).map(|(key, _)| *key).collect();
-        for key in failed {
-            self.bytes -= self.pages.pop(&key).map_or(0, |page| weigh(&page));
+    /// Drops the rules of binaries that are not `in_use`, and lets those that could not be had be asked for again.
+    pub fn sweep(&mut self, in_use: &HashSet<u64>, kernel: &mut Shelf) {
+        let useless = self.pages.iter().filter(|(_, (binary, page))| page.is_none() || !in_use.contains(binary));
+        for key in useless.map(|(key, _)| *key).collect::<Vec<_>>() {
+            kernel.withdraw(key);
+            self.bytes -= self.pages.pop(&key).map_or(0, |(_, page)| weigh(&page));
         }
     }
 

@@ -1,9 +1,11 @@
-"""Parses, prints and compares real source files with the standard library, until it is killed."""
+"""Parses, prints and compares real source files with the standard library, argv[1] times or until killed."""
 
 import argparse
 import ast
 import difflib
 import io
+import itertools
+import sys
 import tokenize
 
 
@@ -17,5 +19,5 @@ with open(argparse.__file__, encoding="utf-8") as file:
     text = file.read()
 work(text)
 print("ready", flush=True)
-while True:
+for _ in range(int(sys.argv[1])) if sys.argv[1:] else itertools.count():
     work(text)

@@ -55,6 +55,7 @@ impl KernelSymbols {
     }
 
     /// From the text of `/proc/kallsyms` and of `/proc/modules`. Lines that make no sense are skipped.
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn parse(kallsyms: &[u8], modules: &[u8]) -> Self {
         parse::parse(kallsyms, modules).unwrap_or_default()
     }

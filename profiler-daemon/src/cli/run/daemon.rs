@@ -95,8 +95,13 @@ impl Daemon {
         if settings.listen.is_public() && settings.access.token_file.is_some() && access.scheme() == "http" {
             tracing::warn!("the token crosses the network in clear; set tls_cert_file and tls_key_file under [access]");
         }
-        let sources =
-            Sources { live: collector.live(), last_round: consumers.last_round.subscribe(), history, registry };
+        let sources = Sources {
+            live: collector.live(),
+            last_round: consumers.last_round.subscribe(),
+            history,
+            registry,
+            memory_budget_bytes: settings.memory_budget,
+        };
         let server = Server::start(main, status, access, sources);
         Ok(Self { settings, command_pid, collector, consumers, server, reloads, status: serving })
     }

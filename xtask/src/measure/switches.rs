@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
+use super::table::Runs;
 use crate::install;
 use crate::shell::{Run, as_root, profilerd_to_measure};
 
@@ -52,10 +53,7 @@ pub fn run(args: Args) -> Result<()> {
                 results.push(line.context("perf printed no result")?.parse::<f64>()?);
             }
         }
-        let [alone, ours, theirs] = micros.map(|mut results| {
-            results.sort_by(f64::total_cmp);
-            results.get(results.len() / 2).copied().unwrap_or(f64::NAN)
-        });
+        let [alone, ours, theirs] = micros.map(|results| Runs::of(&results, |micros| *micros).median());
         let slowdown = |micros: f64| format!("{:+.1}%", 100.0 * (micros / alone - 1.0));
         println!("| {placement} | {alone:.2} | {} | {} |", slowdown(ours), slowdown(theirs));
     }

@@ -1,0 +1,49 @@
+//! `cargo xtask bench`: what profiling costs, with what it delivers beside each cost.
+
+mod daemon;
+mod recordings;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::profilers::Kit;
+
+type Part = fn(&Kit, &Args) -> Result<()>;
+
+const PARTS: [(&str, Part); 6] = [
+    ("programs", recordings::programs),
+    ("depths", recordings::depths),
+    ("forks", recordings::forks),
+    ("daemon", daemon::at_its_defaults),
+    ("scaling", daemon::scaling),
+    ("large-host", daemon::large_host),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these: programs, depths, forks, daemon, scaling, large-host
+    parts: Vec<String>,
+    /// Of the programs, only those whose names start so
+    #[arg(long)]
+    program: Vec<String>,
+    /// Of the profilers, only those whose names start so
+    #[arg(long)]
+    profiler: Vec<String>,
+    /// The rates at which the programs are profiled
+    #[arg(long, default_values_t = [97, 997])]
+    rate: Vec<u32>,
+    /// How many times to make each recording
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Measure this binary, in place of a release build
+    #[arg(long)]
+    profilerd: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let names = PARTS.map(|(name, _)| name);
+    ensure!(args.parts.iter().all(|part| names.contains(&part.as_str())), "the parts are {}", names.join(", "));
+    let kit = Kit::new(super::as_root_with_profilerd(args.profilerd.clone())?)?;
+    PARTS.iter().filter(|(name, _)| super::is_wanted(&args.parts, name)).try_for_each(|(_, part)| part(&kit, &args))
+}

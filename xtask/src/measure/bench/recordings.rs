@@ -1,0 +1,101 @@
+//! Recordings from a cold start, by each profiler in turn, so that the machine's moods fall on all alike.
+
+use anyhow::Result;
+
+use super::Args;
+use crate::measure::is_wanted;
+use crate::measure::prepared::{Measured, Prepared};
+use crate::measure::profilers::{Kit, Profiler};
+use crate::measure::table::{self, Runs};
+use crate::measure::tally::Tally;
+use crate::measure::workloads::{CROWD, IDLE, TIMED};
+
+const PROFILERS: [Profiler; 5] =
+    [Profiler::Profilerd, Profiler::PerfFramePointers, Profiler::PerfDwarf, Profiler::Bpftrace, Profiler::BareWalk];
+
+type Recording = (Measured, Tally);
+
+/// `runs` recordings for each of `entrants`.
+fn interleave<T: Copy>(
+    entrants: &[T],
+    runs: usize,
+    record: impl Fn(T) -> Result<Recording>,
+) -> Result<Vec<Vec<Recording>>> {
+    let mut recordings: Vec<_> = entrants.iter().map(|_| Vec::new()).collect();
+    for _ in 0..runs {
+        for (entrant, own) in entrants.iter().zip(&mut recordings) {
+            own.push(record(*entrant)?);
+        }
+    }
+    Ok(recordings)
+}
+
+fn bpf_micros((run, tally): &Recording) -> f64 {
+    Some(1e6 * run.cost.bpf_seconds / tally.samples).filter(|micros| *micros > 0.0).unwrap_or(f64::NAN)
+}
+
+fn frames((_, tally): &Recording) -> f64 {
+    tally.user_frames / tally.user_stacks
+}
+
+/// Prints a row for each profiler at each rate.
+fn compare(kit: &Kit, args: &Args, workload: &Prepared, rates: &[u32], runs: usize, title: &str) -> Result<()> {
+    let profilers = || PROFILERS.into_iter().filter(|profiler| is_wanted(&args.profiler, profiler.name()));
+    let at_each_rate = rates.iter().flat_map(|rate| profilers().map(|profiler| (profiler, *rate)));
+    let entrants: Vec<_> = [(Profiler::None, 0)].into_iter().chain(at_each_rate).collect();
+    let recordings = interleave(&entrants, runs, |(profiler, rate)| kit.measure(profiler, rate, workload))?;
+    let alone = Runs::of(&recordings[0], |(run, _)| run.work_seconds);
+    let names = "Profiler|Hz|Samples|Frames|Rooted %|Named %|BPF µs|CPU s|MiB|With files|Slowdown %|Start ms";
+    table::head(&format!("{title}: {} s alone", alone.spread(2)), 1, &names.split('|').collect::<Vec<_>>());
+    for ((profiler, rate), own) in entrants.iter().zip(&recordings).skip(1) {
+        table::row(&[
+            profiler.name().into(),
+            rate.to_string(),
+            Runs::of(own, |(_, tally)| tally.samples).plain(0),
+            Runs::of(own, frames).plain(1),
+            Runs::of(own, |(_, tally)| 100.0 * tally.rooted / tally.user_stacks).plain(1),
+            Runs::of(own, |(_, tally)| 100.0 * tally.named_frames / tally.user_frames).plain(0),
+            Runs::of(own, |it| if it.1.samples > 100.0 { bpf_micros(it) } else { f64::NAN }).spread(1),
+            Runs::of(own, |(run, _)| run.cost.cpu_seconds).spread(2),
+            Runs::of(own, |(run, _)| run.cost.peak.own_mib).plain(0),
+            Runs::of(own, |(run, _)| run.cost.peak.all_mib).plain(0),
+            Runs::of(own, |(run, _)| 100.0 * (run.work_seconds / alone.median() - 1.0)).spread(1),
+            Runs::of(own, |(run, _)| 1e3 * run.wait_seconds).spread(0),
+        ]);
+    }
+    Ok(())
+}
+
+pub fn programs(kit: &Kit, args: &Args) -> Result<()> {
+    for workload in TIMED.iter().filter(|workload| is_wanted(&args.program, workload.name)) {
+        let seconds = if workload.name == IDLE.name { 2 } else { 10 };
+        compare(kit, args, &workload.prepare(seconds)?, &args.rate, args.runs, workload.name)?;
+    }
+    Ok(())
+}
+
+pub fn forks(kit: &Kit, args: &Args) -> Result<()> {
+    let workload = IDLE.prepare(0)?;
+    workload.set_subject("for ((i = 0; i < 1000; i++)); do /bin/true; done")?;
+    compare(kit, args, &workload, &[97], 3 * args.runs, "1,000 times /bin/true")
+}
+
+/// All of our program on code without frame pointers, against nothing but the kernel's walk on the same with them.
+pub fn depths(kit: &Kit, args: &Args) -> Result<()> {
+    let names = ["Depth", "profilerd: frames", "BPF µs", "Bare walk: frames", "BPF µs", "Ratio"];
+    table::head("BPF time for a sample, at 997 Hz", 0, &names);
+    let (workload, cpus) = (CROWD.prepare(0)?, std::thread::available_parallelism()?);
+    for depth in [15, 35, 100] {
+        let entrants = [(Profiler::Profilerd, "crowd"), (Profiler::BareWalk, "crowd-fp")];
+        let recordings = interleave(&entrants, args.runs, |(profiler, program)| {
+            // Every CPU is busy, so that no idle tick is in the sum.
+            workload.set_subject(&format!("./{program} {cpus} 100 {depth} {cpus} 4"))?;
+            kit.measure(profiler, 997, &workload)
+        })?;
+        let [ours, bare] = [0, 1].map(|index| Runs::of(&recordings[index], bpf_micros));
+        let [our_frames, bare_frames] = [0, 1].map(|index| Runs::of(&recordings[index], frames).plain(1));
+        let ratio = format!("{:.2}", ours.median() / bare.median());
+        table::row(&[depth.to_string(), our_frames, ours.spread(2), bare_frames, bare.spread(2), ratio]);
+    }
+    Ok(())
+}

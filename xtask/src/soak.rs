@@ -1,0 +1,26 @@
+//! `cargo xtask soak`: the long form of `tests/tests/soak.rs`, on a release build.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::shell::{Run, profilerd_to_measure};
+use crate::{install, test};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The numbers of short processes and of binaries grow with it
+    #[arg(long, default_value_t = 30)]
+    minutes: u32,
+    /// Soak this binary, in place of a release build
+    #[arg(long)]
+    profilerd: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    install::apt(&["build-essential"])?;
+    let profilerd = profilerd_to_measure(args.profilerd)?;
+    let mut soak = test::cargo_test();
+    soak.env("TEST_PROFILERD", profilerd).env("SOAK_MINUTES", args.minutes.to_string());
+    soak.args(["--test", "soak", "--", "--nocapture"]).run()
+}
