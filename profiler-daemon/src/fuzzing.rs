@@ -140,7 +140,7 @@ fn side_band(bytes: &[u8]) {
             }
             SideBand::KernelSymbol { address, length, name: Some(name) } => kernel.insert(address, length, &name),
             SideBand::KernelSymbol { address, name: None, .. } => kernel.remove(address),
-            SideBand::Lost => drop(tracker.forget_all(time)),
+            SideBand::Lost => tracker.doubt_all(time),
         }
     }
 }

@@ -103,10 +103,11 @@ fn pointers_are_authenticated() {
 }
 
 #[test]
-fn a_module_loaded_after_the_start_is_named() {
+fn a_module_that_comes_after_the_start_and_goes_before_the_end_is_named() {
     let scratch = guest();
     let script = "insmod brd.ko rd_nr=1 rd_size=65536
-        timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]";
+        timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]
+        sleep 1; rmmod brd";
     let submitting = record(&scratch, script).of("dd").holding("__submit_bio > .*");
     assert!(submitting.total() >= 20, "{submitting}");
     submitting.assert_share(r"^ > ... > __submit_bio > ... > brd_submit_bio_\[k\]", 0.8);
@@ -124,7 +125,7 @@ fn kernel_threads_have_whole_kernel_stacks_and_idle_is_left_out() {
     workers.assert_share(r"^ > ret_from_fork.* > ... > kthread_\[k\] > worker_thread_\[k\]", 0.95);
     // Two seconds of two idle CPUs would be 388 samples. Interrupts that they serve are work, and stay.
     let idle = profile.filter(|stack| stack.starts_with("swapper"));
-    assert!(idle.total() < 100, "{idle}");
+    assert!((1..100).contains(&idle.total()), "{idle}");
 }
 
 #[test]

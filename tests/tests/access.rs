@@ -111,3 +111,19 @@ fn silent_and_oversized_requests_are_cut_off_while_others_are_served() {
         stream.read_to_end(&mut Vec::new()).expect("the daemon hangs up");
     }
 }
+
+#[test]
+fn clients_that_never_read_their_answers_hold_up_nothing() {
+    let scratch = Scratch::new();
+    let daemon = Daemon::start(&scratch);
+    // Far more than a socket's buffers take.
+    let deaf = |_| {
+        let mut stream = TcpStream::connect(daemon.address()).unwrap();
+        stream.write_all(&b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".repeat(200)).unwrap();
+        stream
+    };
+    let _clients: Vec<_> = (0..20).map(deaf).collect();
+    daemon.wait_rounds(3);
+    daemon.get("/api/v1/profile").ok();
+    assert!(daemon.metric("process_resident_memory_bytes") < f64::from(128 << 20));
+}

@@ -93,7 +93,7 @@ fn prometheus_scrapes_the_daemon_and_answers_a_query_on_its_samples() {
 #[test]
 fn go_tool_pprof_reads_the_next_seconds_even_of_a_stripped_program() {
     let scratch = with_chain();
-    scratch.sh("strip chain -o stripped");
+    scratch.sh("gcc -O1 -w -s $PROGRAMS/chain.c -o stripped");
     let daemon = Daemon::start(&scratch);
     let _programs = ["exec ./chain 600000", "exec ./stripped 600000"].map(|script| daemon.spawn(script));
     let top =

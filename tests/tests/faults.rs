@@ -86,8 +86,8 @@ fn a_stalled_mount_a_shrinking_binary_and_an_endless_perf_map_leave_a_healthy_pr
     let mut daemon = Daemon::builder(&scratch).config("paused = true").start();
     let server = daemon.spawn("exec ./stalling_fs mount stalled");
     daemon.sh("until [ -x mount/stalled ]; do sleep 0.05; done");
-    let victim = daemon.spawn("exec mount/stalled 600000");
-    wait_until("the program on the mount to run", || victim.cpu_seconds() > 0.1);
+    let victims = [(); 8].map(|()| daemon.spawn("exec nice mount/stalled 600000"));
+    wait_until("the programs on the mount to run", || victims.iter().all(|victim| victim.cpu_seconds() > 0.05));
     server.signal(Signal::USR1);
     let _shrinking = daemon.spawn("while :; do cat a.so > shrinking.so; ./churn load ./shrinking.so & sleep 0.03; : > shrinking.so; wait; done 2>/dev/null");
     let _jit =
@@ -103,6 +103,7 @@ fn a_stalled_mount_a_shrinking_binary_and_an_endless_perf_map_leave_a_healthy_pr
     profile.of("app").assert_share(CHAIN, 0.97);
     assert!(profile.of("stalled").total() > 0);
     assert_eq!(daemon.metric("profilerd_samples_lost_total"), 0.0);
+    assert!(daemon.metric(r#"profilerd_elf_errors_total{error="stalled"}"#) <= 2.0);
     let asked = std::time::Instant::now();
     assert!(daemon.stop().success());
     println!("healthy: {:.3}; stopped in {:?}", profile.of("app").share(CHAIN), asked.elapsed());

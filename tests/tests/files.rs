@@ -128,3 +128,39 @@ fn files_are_parsed_without_privileges() {
         assert!(status.contains(line), "{status}");
     }
 }
+
+#[test]
+fn a_build_of_the_same_length_and_time_that_is_copied_over_it_lends_no_name() {
+    let scratch = with_twins();
+    scratch.sh("touch -d @1 a b; cp -p a app");
+    let profile = scratch.record(&[], "for i in $(seq 20); do ./app 20; cp -p b app; sleep 0.05; cp -p a app; done");
+    profile.of("app").assert_absent("hot_b");
+    assert!(profile.of("app").count("hot_a") > 0);
+}
+
+#[test]
+fn a_binary_of_three_gigabytes() {
+    let scratch = Scratch::new();
+    // Its DWARF is made to claim the holes that follow, so that reading all of a section would show.
+    scratch.sh("gcc -O2 -g $PROGRAMS/chain.c -o app");
+    let index: usize =
+        scratch.sh(r"readelf -SW app | sed -nE 's/^ *\[ *([0-9]+)\] .debug_info .*/\1/p'").trim().parse().unwrap();
+    let mut bytes = std::fs::read(scratch.join("app")).unwrap();
+    let size_at = usize::from_le_bytes(bytes[40..48].try_into().unwrap()) + 64 * index + 32;
+    bytes[size_at..size_at + 8].copy_from_slice(&(2u64 << 30).to_le_bytes());
+    scratch.write("app", bytes);
+    scratch.sh("truncate --size 3G app");
+    scratch.record(&[], "./app 500").assert_share(CHAIN, 0.95);
+}
+
+#[test]
+fn bpf_programs_that_come_and_go_have_their_own_names() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 $PROGRAMS/bpf_spin.c -o app");
+    let profile = scratch.record(&[], "./app");
+    for (own, other) in [("first", "second"), ("second", "first")] {
+        let running = profile.holding(&format!("run_{own}"));
+        running.assert_share(&format!(r"bpf_prog_\w+_{own}_\[k\]"), 0.5);
+        running.assert_absent(&format!(r"bpf_prog_\w+_{other}_\[k\]"));
+    }
+}

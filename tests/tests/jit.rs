@@ -171,7 +171,7 @@ fn dotnet_with_and_without_its_variable() {
     let run = format!("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 exec {}/dotnet chain.dll", root.display());
     let chain = "coreclr_execute_assembly > ... > Shop.Chain.Outer > Shop.Chain.Middle > Shop.Chain.Hot";
     // Both files, the jitdump alone, the perf map alone.
-    for setting in 1..=3 {
+    for setting in ["1", "2 DOTNET_PerfMapStubGranularity=4", "3"] {
         record(&scratch, &format!("DOTNET_TieredCompilation=0 DOTNET_PerfMapEnabled={setting} {run}"))
             .of("steady")
             .assert_share(chain, SHARE);

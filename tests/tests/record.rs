@@ -191,3 +191,43 @@ fn sigterm_leaves_nothing_in_the_kernel() {
         daemon.spawn("! grep -qsa 'profiler[d]' /proc/[0-9]*/comm /proc/[0-9]*/cmdline").wait().success()
     });
 }
+
+#[test]
+fn without_btf_or_lockable_memory_the_cause_and_the_mend_are_named() {
+    let scratch = Scratch::new();
+    let hidden = "unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf && exec $PROFILER record -- true'";
+    scratch.try_sh(hidden).assert_failure(1, &["BTF", "CONFIG_DEBUG_INFO_BTF"]);
+    // Some memory may be locked whatever the limit, so a small host may not need any more.
+    let limited = scratch.try_sh("ulimit -l 0; exec setpriv --bounding-set -ipc_lock $PROFILER record -- true");
+    if !limited.status.success() {
+        limited.assert_failure(1, &["ulimit -l"]);
+    }
+}
+
+#[test]
+fn a_scope_flag_wins_over_any_scope_variable() {
+    let scratch = programs();
+    let stacks = scratch.sh("PROFILERD_CGROUP=/no/such/cgroup $PROFILER record -F 997 -- ./inside 300");
+    Folded::parse(&stacks).assert_share(CHAIN, 0.9);
+    scratch.sh("PROFILERD_CGROUP=/no/such/cgroup $PROFILER record --duration 0.1 --pid $$");
+    scratch.try_sh("PROFILERD_CGROUP=/no/such/cgroup $PROFILER record -d 1").assert_failure(1, &["/no/such/cgroup"]);
+    scratch.try_sh("PROFILERD_PID=one $PROFILER record -d 1").assert_failure(2, &["PROFILERD_PID"]);
+}
+
+#[test]
+fn the_commands_status_survives_a_reader_that_has_left() {
+    let status = programs().sh("$PROFILER record -- sh -c './inside 200; exit 7' | true; echo ${PIPESTATUS[0]}");
+    assert_eq!(status.trim(), "7");
+}
+
+#[test]
+fn ticks_from_outside_the_namespace_are_counted_and_dropped() {
+    let scratch = programs();
+    let daemon = Daemon::start(&scratch);
+    let skipped = || daemon.metric(r#"profilerd_ticks_skipped_total{reason="out_of_scope"}"#);
+    let before = skipped();
+    scratch.sh("./outside 1000");
+    daemon.wait_rounds(2);
+    assert!(skipped() - before >= 90.0);
+    assert_eq!(daemon.profile("from=now-1h").of("outside").total(), 0);
+}

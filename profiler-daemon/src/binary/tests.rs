@@ -36,7 +36,9 @@ fn the_fingerprint_follows_the_code_and_the_richness_the_tables() {
         let identity = |name| Identity::of(&image(&folder, name)).unwrap();
         let other = identity("other");
         for (richness, name) in (0..).zip(["dynsym", "mini", "symtab", "dwarf"]) {
-            assert_eq!(identity(name), Identity { richness, ..identity("dwarf") }, "{flags} {name}");
+            let names_fingerprint = identity(name).names_fingerprint;
+            assert_eq!(names_fingerprint.is_some(), richness >= 2);
+            assert_eq!(identity(name), Identity { richness, names_fingerprint, ..identity("dwarf") }, "{flags} {name}");
             assert_eq!(identity(name).build_id, other.build_id);
             assert_ne!(identity(name).fingerprint, other.fingerprint);
         }

@@ -48,6 +48,12 @@ enum Command {
 #[error("{0}")]
 struct UsageError(String);
 
+/// As in `profilerd report … | head`: the reader has what it wanted.
+fn is_reader_gone(error: &anyhow::Error) -> bool {
+    let cause = error.root_cause().downcast_ref::<std::io::Error>();
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
@@ -60,9 +66,7 @@ pub fn main() -> ExitCode {
         Command::Helper => crate::helper::main(),
     };
     outcome.unwrap_or_else(|error| {
-        // As in `profilerd report … | head`: the reader has what it wanted.
-        let cause = error.root_cause().downcast_ref::<std::io::Error>();
-        if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+        if is_reader_gone(&error) {
             return ExitCode::SUCCESS;
         }
         eprintln!("profilerd: {error:#}");

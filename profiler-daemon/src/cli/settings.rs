@@ -25,12 +25,12 @@ pub struct SamplingArgs {
     #[arg(value_parser = Sourced(values::frequency))]
     pub frequency: Option<u32>,
 
-    /// Profile only this process and its descendants (repeat it, or separate with commas)
-    #[arg(short, long, env = "PROFILERD_PID", value_delimiter = ',', value_parser = Sourced(values::pid))]
+    /// Profile only this process and its descendants (repeat it, or separate with commas) [env: PROFILERD_PID]
+    #[arg(short, long, value_delimiter = ',', value_parser = values::pid)]
     pub pid: Vec<u32>,
 
-    /// Profile only the processes in this cgroup and below it
-    #[arg(long, env = "PROFILERD_CGROUP", value_name = "PATH", conflicts_with = "pid")]
+    /// Profile only the processes in this cgroup and below it [env: PROFILERD_CGROUP]
+    #[arg(long, value_name = "PATH", conflicts_with = "pid")]
     pub cgroup: Option<PathBuf>,
 
     /// What triggers a sample [default: cpu-clock]
@@ -60,9 +60,9 @@ impl SamplingArgs {
     /// Reads the config file afresh, so that a reload can call it again.
     pub fn load(&self) -> anyhow::Result<Settings> {
         let mut settings = self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
-        if self.has_scope() {
-            settings.pid.clone_from(&self.pid);
-            settings.cgroup.clone_from(&self.cgroup);
+        let (pid, cgroup) = if self.has_scope() { (self.pid.clone(), self.cgroup.clone()) } else { scope_variables()? };
+        if !pid.is_empty() || cgroup.is_some() {
+            (settings.pid, settings.cgroup) = (pid, cgroup);
         }
         settings.frequency = self.frequency.unwrap_or(settings.frequency);
         settings.event = self.event.unwrap_or(settings.event);
@@ -77,6 +77,21 @@ impl SamplingArgs {
     pub fn has_scope(&self) -> bool {
         !self.pid.is_empty() || self.cgroup.is_some()
     }
+}
+
+/// Not left to clap, which would have one scope's variable conflict with another's flag, and not give way to it.
+fn scope_variables() -> Result<(Vec<u32>, Option<PathBuf>), super::UsageError> {
+    let [pids, cgroup] =
+        ["PROFILERD_PID", "PROFILERD_CGROUP"].map(|name| std::env::var_os(name).filter(|it| !it.is_empty()));
+    if pids.is_some() && cgroup.is_some() {
+        return Err(super::UsageError("PROFILERD_PID and PROFILERD_CGROUP are both set; keep one".into()));
+    }
+    let pids =
+        pids.unwrap_or_default().to_string_lossy().split_terminator(',').map(values::pid).collect::<Result<_, _>>();
+    Ok((
+        pids.map_err(|mend| super::UsageError(format!("invalid value of PROFILERD_PID: {mend}")))?,
+        cgroup.map(PathBuf::from),
+    ))
 }
 
 pub trait Switch {

@@ -76,6 +76,7 @@ pub struct Accumulator {
     /// The number and the weight of the samples of each stack and labels.
     pub samples: IndexMap<(u32, u32), [u64; 2], RandomState>,
     stack_bytes: usize,
+    bytes_by_process: foldhash::HashMap<u64, usize>,
     stack: Vec<u32>,
 }
 
@@ -83,13 +84,18 @@ impl Accumulator {
     /// Counts `sample`. Once `limit_bytes` are used, a new stack keeps only its leaf, and further on a new process or
     /// thread counts under [`OTHER`]. Returns which of the two this sample lost.
     pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> Option<&'static str> {
-        let may_grow = self.heap_bytes() < limit_bytes;
+        // A process that has taken much stops earlier, which leaves room for all the others.
+        let (bytes_before, process_id) = (self.heap_bytes(), sample.process.borrow().id);
+        let is_heavy = bytes_before > limit_bytes / 3 * 2
+            && self.bytes_by_process.get(&process_id).is_some_and(|bytes| *bytes > limit_bytes / 32);
+        let limit_bytes = if is_heavy { limit_bytes / 3 * 2 } else { limit_bytes };
+        let may_grow = bytes_before < limit_bytes;
         let whole = self.intern_stack(sample, symbols, usize::MAX, may_grow);
-        let leaf_frames = usize::from(self.heap_bytes() < limit_bytes / 4 * 5);
+        let leaf_frames = usize::from(self.heap_bytes() < limit_bytes / 8 * 9);
         let stack = whole.or_else(|| self.intern_stack(sample, symbols, leaf_frames, true)).unwrap_or(0);
 
         let Header { kind, weight, queued_weight, .. } = *sample.header;
-        let own_key = self.label_key(sample, self.heap_bytes() < limit_bytes / 2 * 3);
+        let own_key = self.label_key(sample, self.heap_bytes() < limit_bytes / 4 * 5);
         let key = own_key.unwrap_or_else(|| self.others_key(kind));
         // A wait that a wake-up ended was partly for a CPU.
         let queued = if matches!(kind, KIND_EVENT | KIND_RUNNABLE) { 0 } else { queued_weight.min(weight) };
@@ -98,6 +104,9 @@ impl Accumulator {
             let labels = self.labels.insert_full(LabelKey { kind, ..key }).0 as u32;
             let totals = self.samples.entry((stack, labels)).or_default();
             *totals = [totals[0] + count, totals[1] + weight];
+        }
+        if own_key.is_some() && self.heap_bytes() > bytes_before {
+            *self.bytes_by_process.entry(process_id).or_default() += self.heap_bytes() - bytes_before;
         }
         own_key.map_or(Some("labels"), |_| whole.is_none().then_some("callers"))
     }
@@ -125,7 +134,7 @@ impl Accumulator {
         2 * self.stack_bytes
             + 200 * (self.frames.len() + self.lines.len())
             + 100 * self.samples.len()
-            + 600 * self.labels.len()
+            + 600 * (self.labels.len() + self.files.len() + self.processes.len())
     }
 
     /// Asks for the names that are still missing.
@@ -153,11 +162,15 @@ impl Accumulator {
         self.stack.clear();
         for (index, address) in sample.kernel_frames.iter().enumerate().take(depth) {
             let address = address.wrapping_sub(u64::from(index > 0));
-            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address) };
+            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address, sample.header.time) };
             self.push_frame(key, symbols, may_grow)?;
         }
         for place in sample.places.iter().take(depth - self.stack.len()) {
             let key = match place {
+                Place::File(file, _) if !may_grow && !self.files.contains_key(&Rc::as_ptr(file)) => return None,
+                Place::Generated(_) if !may_grow && !self.processes.contains_key(&sample.process.borrow().id) => {
+                    return None;
+                }
                 Place::File(file, address) => {
                     FrameKey::Native { file: self.intern_file(file, symbols), address: *address }
                 }
@@ -203,7 +216,9 @@ impl Accumulator {
             None => {
                 let mut kernel_name = None;
                 match key {
-                    FrameKey::Kernel { address, .. } => kernel_name = symbols.kernel.name_now(address).map(Box::new),
+                    FrameKey::Kernel { address, version } => {
+                        kernel_name = symbols.kernel.name_now(address, version).map(Box::new)
+                    }
                     FrameKey::Native { file, address } => {
                         self.files[file as usize].binary.iter().for_each(|binary| symbols.want_name(binary, address));
                     }

@@ -34,7 +34,7 @@ impl Budget {
             processes_bytes: percent(10) as usize,
             runtimes_bytes: percent(4) as usize,
             waiting_bytes: percent(10) as usize,
-            profile_bytes: percent(8) as usize,
+            profile_bytes: percent(10) as usize,
         }
     }
 

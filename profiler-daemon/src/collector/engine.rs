@@ -187,6 +187,10 @@ impl Engine {
                 self.is_stopping = true;
                 self.follow_frequency();
                 let now = clock::now();
+                // The round may have been due already, and no other will take the samples since.
+                if let Some(round) = self.pipeline.windows.iter_mut().rfind(|window| window.requester.is_none()) {
+                    round.end = now;
+                }
                 self.pipeline.windows.iter_mut().for_each(|window| window.end = window.end.min(now));
             }
         }

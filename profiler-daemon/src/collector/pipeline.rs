@@ -71,10 +71,11 @@ impl Pipeline {
                 self.tracker.apply(pid, time, change).into_iter().for_each(|key| self.shelves.processes.withdraw(key));
                 self.keep_within_budget();
             }
-            SideBand::KernelSymbol { address, length, name } => self.symbols.kernel.change(address, length, name),
+            SideBand::KernelSymbol { address, length, name } => self.symbols.kernel.change(time, address, length, name),
             SideBand::Lost => {
                 self.metrics.proc_errors.of("records_lost").inc();
-                self.tracker.forget_all(time).into_iter().for_each(|key| self.shelves.processes.withdraw(key));
+                self.symbols.kernel.records_were_lost();
+                self.tracker.doubt_all(time);
             }
         }
     }

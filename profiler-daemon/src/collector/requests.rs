@@ -9,7 +9,8 @@ use super::{
     waiting::{Awaited, Waiter},
 };
 use crate::{
-    helper::{Answer, Failure, Lane, Reply, Request},
+    clock::Time,
+    helper::{Answer, Failure, Lane, Locator, Reply, Request},
     process::{Process, Shared},
     runtimes::JitBatch,
     symbols::{Batch, File, ProcTable, Question},
@@ -22,6 +23,7 @@ pub enum Token {
     Snapshot {
         process: Shared<Process>,
         comm: Option<[u8; 16]>,
+        asked: Time,
     },
     File {
         table: Shared<ProcTable>,
@@ -51,6 +53,17 @@ fn binary_key(file: &File) -> u64 {
 }
 
 impl Token {
+    /// The file that the request reads.
+    fn locator(&self) -> Option<Locator> {
+        match self {
+            Self::File { question, .. } => Some(question.locator.clone()),
+            Self::Rules { file, .. } | Self::Hold(file) | Self::Names(Batch { file, .. }) => {
+                Some(file.version().locator)
+            }
+            Self::Snapshot { .. } | Self::Jit(_) | Self::Errand => None,
+        }
+    }
+
     fn awaited(&self) -> Option<Awaited> {
         Some(match self {
             Self::Snapshot { process, .. } => Awaited::Snapshot { process_id: process.borrow().id },
@@ -70,7 +83,11 @@ impl Pipeline {
         let token = match need {
             Need::Snapshot(process) => {
                 let is_own = Rc::ptr_eq(&process, &waiter.table.borrow().process);
-                Token::Snapshot { process, comm: waiter.sample().filter(|_| is_own).map(|sample| sample.header.comm) }
+                Token::Snapshot {
+                    process,
+                    comm: waiter.sample().filter(|_| is_own).map(|sample| sample.header.comm),
+                    asked: self.watermark,
+                }
             }
             Need::File { mapping_id, question } => Token::File { table: waiter.table.clone(), mapping_id, question },
             Need::Rules(file, first) => Token::Rules { file, first },
@@ -99,16 +116,24 @@ impl Pipeline {
     /// Side-band records must have been applied up to a time after the answer came.
     pub fn answer(&mut self, (token, reply): Answer<Token>) {
         let awaited = token.awaited();
+        let cost_a_helper = matches!(reply, Err(Failure::Stalled | Failure::Crashed));
         let elf_errors = self.metrics.elf_errors.clone();
         let count_error = |failure: &Failure| {
             elf_errors.of(failure.label()).inc();
         };
         match token {
-            Token::Snapshot { process, comm } => {
+            Token::Snapshot { process, comm, asked } => {
                 let snapshot = expect!(reply, Reply::Snapshot).inspect_err(|failure| {
                     self.metrics.proc_errors.of(failure.label()).inc();
                 });
-                process.borrow_mut().accept_snapshot(snapshot.ok(), comm.as_ref().map(comm_bytes), self.watermark);
+                let comm = comm.as_ref().map(comm_bytes);
+                if !process.borrow_mut().accept_snapshot(snapshot.ok(), comm, asked, self.watermark) {
+                    self.tracker.remove(&process);
+                    process.borrow().image_key.into_iter().for_each(|key| self.shelves.processes.withdraw(key));
+                }
+                if cost_a_helper {
+                    process.borrow_mut().set_aside(self.watermark);
+                }
                 self.tracker.growth_bytes += process.borrow().space.heap_bytes();
             }
             Token::File { table, mapping_id, question } => {
@@ -149,6 +174,13 @@ impl Pipeline {
         if let Some(awaited) = awaited {
             let waiters = self.waiting.take(awaited);
             self.retry(waiters, true);
+        }
+        if cost_a_helper {
+            // Each other process that maps the file has a request of its own waiting.
+            let files = &self.symbols.files;
+            for token in self.helpers.cancel(|token| token.locator().is_some_and(|file| files.is_set_aside(&file))) {
+                self.answer((token, Err(Failure::Gone)));
+            }
         }
         self.keep_within_budget();
     }

@@ -59,7 +59,8 @@ pub struct Locating<'a> {
 impl<'a> Locating<'a> {
     fn locate(&mut self, address: u64) -> Result<Option<(&'a Mapping, Place)>, Need> {
         if self.latest.as_ref().is_none_or(|(mapping, _)| !mapping.range.contains(&address) || mapping.replaced_code) {
-            let Some(mapping) = self.process.space.find(address, self.time) else { return Ok(None) };
+            let mapping = self.process.space.find(address, self.time).filter(|_| !self.process.is_in_doubt(self.time));
+            let Some(mapping) = mapping else { return Ok(None) };
             let code = match self.symbols.code_of(self.table, mapping, self.time) {
                 Ok(code) => code,
                 Err(question) if self.may_wait => return Err(Need::File { mapping_id: mapping.id, question }),

@@ -32,8 +32,9 @@ fn mebibytes_or_more(text: &str, least: u64) -> Parsed<u64> {
 }
 
 fn ring_size(text: &str) -> Parsed<Option<u32>> {
-    let size = u32::try_from(bytes(text)?).ok().filter(|size| size.is_power_of_two() && *size >= 4096);
-    size.map(Some).ok_or_else(|| "give a power of two from 4KiB to 2GiB, such as 8MiB".into())
+    let size =
+        u32::try_from(bytes(text)?).ok().filter(|size| size.is_power_of_two() && (4096..=1 << 30).contains(size));
+    size.map(Some).ok_or_else(|| "give a power of two from 4KiB to 1GiB, such as 8MiB".into())
 }
 
 fn percent(text: &str) -> Parsed<f64> {

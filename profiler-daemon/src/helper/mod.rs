@@ -123,6 +123,17 @@ impl<T> Helpers<T> {
         queue.jobs.insert(usize::from(queue.flight.is_some()), Job::new(request, token));
     }
 
+    /// Takes back the requests that have not been sent and whose tokens are `unwanted`.
+    pub fn cancel(&mut self, unwanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut cancelled = Vec::new();
+        for queue in &mut self.lanes {
+            for job in queue.jobs.split_off(usize::from(queue.flight.is_some())) {
+                if unwanted(&job.token) { cancelled.push(job.token) } else { queue.jobs.push_back(job) }
+            }
+        }
+        cancelled
+    }
+
     /// The tokens of a lane's unanswered requests.
     pub fn unanswered(&self, lane: Lane) -> impl Iterator<Item = &T> {
         self.lanes[lane as usize].jobs.iter().map(|job| &job.token)

@@ -55,7 +55,7 @@ impl HeldFiles {
 impl Held {
     /// `value`, which was read from the file, unless that was written to meanwhile.
     fn vouch_for<T>(&self, value: T) -> Result<T, Failure> {
-        if Stamp::of(&self.file)?.has_content_of(&self.stamp) { Ok(value) } else { Err(Failure::Changed) }
+        if self.stamp.is_content_of(&self.file, false)? { Ok(value) } else { Err(Failure::Changed) }
     }
 }
 
@@ -118,11 +118,15 @@ impl<'a> Parser<'a> {
 
     fn reopen(&self, version: &Version) -> Result<Arc<Held>, Failure> {
         let already = self.held.lock().get(&version.stamp).cloned();
-        if let Some(held) = already {
-            return held.vouch_for(held.clone());
+        if let Some(held) = already.filter(|held| held.vouch_for(()).is_ok()) {
+            return Ok(held);
         }
-        let (file, stamp, _) = self.open_mapped(version.locator.clone())?;
-        if stamp.has_content_of(&version.stamp) { self.held.hold(version.stamp, file) } else { Err(Failure::Changed) }
+        let (file, stamp, is_live) = self.open_mapped(version.locator.clone())?;
+        if stamp == version.stamp || version.stamp.is_content_of(&file, is_live)? {
+            self.held.hold(version.stamp, file)
+        } else {
+            Err(Failure::Changed)
+        }
     }
 
     fn rules(

@@ -45,9 +45,14 @@ impl Stamp {
         seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
     }
 
-    /// Unlinking or renaming a file moves its change time, but leaves what it says.
-    pub fn has_content_of(&self, other: &Self) -> bool {
-        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    /// Whether `file` still says what it did when it had this stamp.
+    ///
+    /// Unlinking or renaming moves only the change time, but so does `cp -p` of an equally long build over it. That is
+    /// ruled out for a file that has no name, and for one that `is_live` in the process that was sampled.
+    pub fn is_content_of(&self, file: &File, is_live: bool) -> io::Result<bool> {
+        let now = Self::of(file)?;
+        Ok((self.inode, self.size, self.modified) == (now.inode, now.size, now.modified)
+            && (self.changed == now.changed || is_live || file.metadata()?.nlink() == 0))
     }
 }
 

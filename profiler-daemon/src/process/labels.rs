@@ -1,6 +1,11 @@
 //! The labels of a process. Its environment and command line are never read: they hold secrets.
 
-use std::{fs, num::NonZeroUsize, os::unix::fs::DirEntryExt, path::Path};
+use std::{
+    fs,
+    num::NonZeroUsize,
+    os::unix::fs::{DirEntryExt, MetadataExt},
+    path::Path,
+};
 
 use lru::LruCache;
 
@@ -47,22 +52,43 @@ impl Labeler {
 
     fn workload(&mut self, process: &Process, cgroup_id: u64) -> Workload {
         // An exiting process is shown in the root of each v1 hierarchy, which names nothing.
-        let own =
-            read_workload(process.pid).filter(|workload| *workload != Workload::default() || is_alive(process.pid));
-        if let Some(workload) = own {
-            self.cgroups.put(cgroup_id, Some(workload.clone()));
+        let text = read_cgroups(process.pid);
+        let own = text.as_deref().map(Workload::from_cgroups);
+        if let Some(workload) = own.filter(|workload| *workload != Workload::default() || is_alive(process.pid)) {
+            let is_known = self.cgroups.get(&cgroup_id).is_some_and(|known| known.as_ref() == Some(&workload));
+            if !is_known && !text.is_some_and(|text| has_left(&text, cgroup_id)) {
+                self.cgroups.put(cgroup_id, Some(workload.clone()));
+            }
             return workload;
         }
         let by_id = (cgroup_id > ROOT_CGROUP_ID)
             .then(|| self.cgroups.get_or_insert(cgroup_id, || find_cgroup(cgroup_id)).clone());
         // Where only v1 is in use, a child is nearly always where its parent is.
-        let inherited = || process.ancestors.iter().filter(|pid| is_alive(**pid)).find_map(|pid| read_workload(*pid));
+        let inherited = || {
+            process
+                .ancestors
+                .iter()
+                .filter(|pid| is_alive(**pid))
+                .find_map(|pid| read_cgroups(*pid))
+                .as_deref()
+                .map(Workload::from_cgroups)
+        };
         by_id.unwrap_or_else(inherited).unwrap_or_default()
     }
 }
 
-fn read_workload(pid: u32) -> Option<Workload> {
-    fs::read(format!("/proc/{pid}/cgroup")).ok().map(|text| Workload::from_cgroups(&String::from_utf8_lossy(&text)))
+fn read_cgroups(pid: u32) -> Option<String> {
+    fs::read(format!("/proc/{pid}/cgroup")).ok().map(|text| String::from_utf8_lossy(&text).into_owned())
+}
+
+fn unified_root() -> Option<&'static Path> {
+    UNIFIED_MOUNTS.into_iter().map(Path::new).find(|root| root.join("cgroup.controllers").exists())
+}
+
+/// Whether a process that is now in `cgroups` was sampled elsewhere, as one is that systemd or runc is about to move.
+fn has_left(cgroups: &str, sampled_id: u64) -> bool {
+    let folder = || Some(unified_root()?.join(cgroups.lines().find_map(|line| line.strip_prefix("0::/"))?));
+    folder().and_then(|folder| folder.metadata().ok()).is_some_and(|folder| folder.ino() != sampled_id)
 }
 
 fn is_alive(pid: u32) -> bool {
@@ -72,7 +98,7 @@ fn is_alive(pid: u32) -> bool {
 /// A cgroup's ID is the inode number of its folder.
 fn find_cgroup(id: u64) -> Option<Workload> {
     const MAX_FOLDERS: usize = 4096;
-    let root = UNIFIED_MOUNTS.into_iter().map(Path::new).find(|root| root.join("cgroup.controllers").exists())?;
+    let root = unified_root()?;
     let mut unvisited = vec![root.to_owned()];
     for _ in 0..MAX_FOLDERS {
         let entries = fs::read_dir(unvisited.pop()?).into_iter().flatten().flatten();

@@ -26,6 +26,8 @@ const MAX_ANCESTORS: usize = 4;
 const SNAPSHOT_INTERVAL_NANOS: u64 = 10_000_000_000;
 /// The same while the process is still unknown.
 const RETRY_INTERVAL_NANOS: u64 = 200_000_000;
+/// Following a new mapping costs in proportion to those that there are. This much is some milliseconds.
+const MAX_WORK_A_SECOND: usize = 4_000_000;
 
 pub struct Process {
     /// Never reused.
@@ -46,6 +48,11 @@ pub struct Process {
     unknown_parent: Option<Shared<Self>>,
     next_snapshot: Time,
     pub(super) may_have_exited: bool,
+    /// When a record of it may last have been missed, and as of when /proc has last agreed with its mappings.
+    pub(super) doubted: Time,
+    confirmed: Time,
+    /// The second of the clock, and the work that its new mappings have taken in it.
+    work: (u64, usize),
 }
 
 impl Process {
@@ -68,6 +75,9 @@ impl Process {
             next_snapshot: 0,
             // Its exit record may be among those that we did not see.
             may_have_exited: true,
+            doubted: 0,
+            confirmed: 0,
+            work: (0, 0),
         }
     }
 
@@ -83,6 +93,7 @@ impl Process {
             exe: parent.exe.clone(),
             is_known,
             unknown_parent: (!parent.is_known).then(oldest_unknown),
+            doubted: if parent.is_in_doubt(time) { time } else { 0 },
             may_have_exited: false,
             ..Self::unknown(pid, time)
         }
@@ -131,6 +142,12 @@ impl Process {
 
     /// Returns whether the mapping changes what some address means.
     pub(super) fn map(&mut self, mapping: Mapping) -> bool {
+        let second = mapping.since / 1_000_000_000;
+        self.work = (second, if self.work.0 == second { self.work.1 } else { 0 } + self.space.current().len());
+        if self.work.1 > MAX_WORK_A_SECOND {
+            self.doubted = mapping.since;
+            return false;
+        }
         if self.is_known && self.exe.is_none() && matches!(*mapping.backing, Backing::File { .. }) {
             self.exe = Some(mapping.backing.clone());
         }
@@ -144,6 +161,11 @@ impl Process {
         self.space.insert(mapping)
     }
 
+    /// Whether a sample at `time` may have seen mappings that were missed, and /proc has not been asked since.
+    pub fn is_in_doubt(&self, time: Time) -> bool {
+        self.confirmed < self.doubted.min(time)
+    }
+
     /// The process whose /proc should be read before a sample at `time` is resolved, if any: this one, or when that
     /// has failed its unknown parent. With `has_gap`, the sample has an address in no mapping, as `mremap` leaves.
     pub fn snapshot_wanted(this: &Shared<Self>, time: Time, has_gap: bool) -> Option<Shared<Self>> {
@@ -151,6 +173,9 @@ impl Process {
         let is_due = |process: &Self| !process.has_ended() && time >= process.next_snapshot;
         if let Some(parent) = process.unknown_parent.take_if(|parent| parent.borrow().is_known) {
             process.learn_from(&parent.borrow());
+        }
+        if process.is_in_doubt(time) {
+            return Some(this.clone());
         }
         if process.is_known && !has_gap {
             return None;
@@ -168,19 +193,56 @@ impl Process {
         (self.exe, self.is_kernel_thread, self.is_known) = (parent.exe.clone(), parent.is_kernel_thread, true);
     }
 
-    /// Takes what /proc said, unless it was of another program. All records up to `now` must have been applied.
-    pub fn accept_snapshot(&mut self, snapshot: Option<Snapshot>, expected_comm: Option<&[u8]>, now: Time) {
+    /// Takes what /proc said when it was `asked`, unless that was of another program. All records up to `now` must have
+    /// been applied. Returns false if the mappings were in doubt and it does not bear them out.
+    pub fn accept_snapshot(
+        &mut self,
+        snapshot: Option<Snapshot>,
+        expected_comm: Option<&[u8]>,
+        asked: Time,
+        now: Time,
+    ) -> bool {
         // /proc gives kernel workers longer names than samples have.
         let is_ours = |found: &Snapshot| found.is_kernel_thread || expected_comm.is_none_or(|comm| comm == found.comm);
-        if let Some(snapshot) = snapshot.filter(|snapshot| is_ours(snapshot) && !self.has_ended()) {
+        let snapshot = snapshot.filter(|snapshot| is_ours(snapshot) && !self.has_ended());
+        if self.is_in_doubt(Time::MAX) && !snapshot.as_ref().is_some_and(|snapshot| self.agrees_with(snapshot, asked)) {
+            self.forget(now);
+            return false;
+        }
+        if let Some(snapshot) = snapshot {
             self.seed(&snapshot);
+            self.confirmed = asked;
         }
         self.next_snapshot = now + if self.is_known { SNAPSHOT_INTERVAL_NANOS } else { RETRY_INTERVAL_NANOS };
+        true
+    }
+
+    fn agrees_with(&self, snapshot: &Snapshot, asked: Time) -> bool {
+        snapshot.mappings.iter().all(|line| {
+            let found = Mapping::new(line.range.clone(), line.file_offset, backing(line), 0);
+            let is_alike = |known: &Mapping| match (&*known.backing, &*found.backing) {
+                (Backing::File { device, inode, .. }, Backing::File { .. }) => {
+                    (*device, *inode, known.to_offset) == (line.device, line.inode, found.to_offset)
+                }
+                (_, Backing::Anonymous) if self.is_exe(known) => true,
+                (known, found) => known == found,
+            };
+            self.space.overlapping(&line.range).iter().all(|known| known.since > asked || is_alike(known))
+        })
+    }
+
+    /// Ends it and drops its mappings, so that its samples that still wait go unnamed. Returns the key of its table.
+    pub(super) fn forget(&mut self, time: Time) -> Option<u64> {
+        (self.space, self.doubted, self.unknown_parent) = (AddressSpace::default(), 0, None);
+        self.end(time)
+    }
+
+    /// Leaves its /proc alone for long, since reading that has cost a helper.
+    pub fn set_aside(&mut self, now: Time) {
+        self.next_snapshot = now + 6 * SNAPSHOT_INTERVAL_NANOS;
     }
 
     fn seed(&mut self, snapshot: &Snapshot) {
-        let backing =
-            |line: &MapsLine| Backing::new(line.device, line.inode, without_deleted_mark(Path::new(&line.path)));
         self.exe = self.exe.take().or(snapshot.exe.as_ref().map(backing).map(Rc::new));
         for line in &snapshot.mappings {
             let mut mapping = Mapping::new(line.range.clone(), line.file_offset, backing(line), 0);
@@ -196,4 +258,8 @@ impl Process {
         }
         (self.is_kernel_thread, self.is_known, self.unknown_parent) = (snapshot.is_kernel_thread, true, None);
     }
+}
+
+fn backing(line: &MapsLine) -> Backing {
+    Backing::new(line.device, line.inode, without_deleted_mark(Path::new(&line.path)))
 }

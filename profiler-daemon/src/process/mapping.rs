@@ -148,7 +148,7 @@ impl AddressSpace {
 
     /// Adds the parts of `mapping` of which nothing is known yet: /proc never overwrites history.
     pub fn fill_in(&mut self, mapping: &Mapping) {
-        let known = &self.current[self.overlap(&mapping.range)];
+        let known = self.overlapping(&mapping.range);
         let gap_starts = [mapping.range.start].into_iter().chain(known.iter().map(|known| known.range.end));
         let gap_ends = known.iter().map(|known| known.range.start).chain([mapping.range.end]);
         let parts: Vec<_> = gap_starts.zip(gap_ends).filter_map(|(start, end)| mapping.part(start..end)).collect();
@@ -168,6 +168,10 @@ impl AddressSpace {
         const BACKING_BYTES: usize = 80;
         let each = size_of::<Mapping>() + BACKING_BYTES + self.longest_path_bytes;
         self.current.len() * each / Rc::strong_count(&self.current) + self.replaced.len() * each
+    }
+
+    pub fn overlapping(&self, range: &Range<u64>) -> &[Mapping] {
+        &self.current[self.overlap(range)]
     }
 
     fn overlap(&self, range: &Range<u64>) -> Range<usize> {

@@ -86,9 +86,32 @@ impl Tracker {
         self.sampled(pid, time, image_key)
     }
 
-    /// After lost records nothing is certain. Returns the keys of all tables in the kernel.
-    pub fn forget_all(&mut self, time: Time) -> Vec<u64> {
-        self.by_pid.drain().flat_map(|(_, lives)| lives).filter_map(|process| process.borrow_mut().end(time)).collect()
+    /// After lost records nothing is certain. A process that has been sampled goes on, in doubt until /proc confirms its
+    /// mappings: its samples say themselves if it has run another program. The others are forgotten.
+    pub fn doubt_all(&mut self, time: Time) {
+        self.by_pid.retain(|_, lives| {
+            let goes_on =
+                lives.last().is_some_and(|last| last.borrow().image_key.is_some() && !last.borrow().has_ended());
+            if let Some(mut last) = lives.last().map(|last| last.borrow_mut()) {
+                if goes_on {
+                    (last.doubted, last.may_have_exited) = (time, true)
+                } else {
+                    last.end(time);
+                }
+            }
+            goes_on
+        });
+    }
+
+    /// Lets the next sample of `process`, which has been forgotten, start afresh from /proc.
+    pub fn remove(&mut self, process: &Shared<Process>) {
+        let pid = process.borrow().pid;
+        if let Some(lives) = self.by_pid.get_mut(&pid) {
+            lives.retain(|life| !Rc::ptr_eq(life, process));
+            if lives.last().is_some_and(|last| last.borrow().has_ended()) {
+                self.by_pid.remove(&pid);
+            }
+        }
     }
 
     /// Forgets what no sample after `watermark` can need. Returns the keys of the tables of processes that have gone.
@@ -119,12 +142,8 @@ impl Tracker {
             by_weight.sort_unstable();
             while let Some((weight, pid)) = by_weight.pop().filter(|_| bytes > limit_bytes) {
                 bytes -= weight;
-                for process in self.by_pid.remove(&pid).into_iter().flatten() {
-                    let mut process = process.borrow_mut();
-                    keys.extend(process.end(time));
-                    // The caches and the round may hold on to the process itself.
-                    process.space = Default::default();
-                }
+                let lives = self.by_pid.remove(&pid).into_iter().flatten();
+                keys.extend(lives.filter_map(|process| process.borrow_mut().forget(time)));
             }
         }
         (before - self.len(), keys)
@@ -185,6 +204,28 @@ mod tests {
         tracker.apply(2, 50, Change::Forked { parent: 1 });
         let exes = [25, 35, 45, 55].map(|time| tracker.sampled(2, time, None).borrow().exe().unwrap().to_owned());
         assert_eq!(exes, ["/bin/sh", "/bin/ls", "/bin/ls", "/bin/sh"].map(Path::new));
+    }
+
+    #[test]
+    fn after_lost_records_mappings_count_only_if_proc_agrees() {
+        use crate::helper::{MapsLine, Snapshot};
+        for (inode, agrees) in [(11, true), (12, false)] {
+            let mut tracker = Tracker::default();
+            tracker.apply(1, 10, Change::Executed);
+            map(&mut tracker, 1, 11, "/bin/sh");
+            let process = tracker.sampled(1, 20, Some(5));
+            tracker.doubt_all(30);
+            assert!(Process::snapshot_wanted(&process, 25, false).is_some());
+            let path = "/bin/sh".into();
+            let line = MapsLine { range: 0x1000..0x2000, is_executable: true, file_offset: 0, device: 1, inode, path };
+            // More are lost while /proc is read.
+            tracker.doubt_all(45);
+            let snapshot = Snapshot { mappings: vec![line], ..Snapshot::default() };
+            assert_eq!(process.borrow_mut().accept_snapshot(Some(snapshot), None, 40, 50), agrees);
+            assert!(Process::snapshot_wanted(&process, 25, false).is_none());
+            assert_eq!(Process::snapshot_wanted(&process, 42, false).is_some(), agrees);
+            assert_eq!(process.borrow().space.find(0x1800, 25).is_some(), agrees);
+        }
     }
 
     #[test]

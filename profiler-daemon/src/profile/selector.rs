@@ -1,6 +1,6 @@
 //! Label selectors in the syntax of Prometheus: `{service="nginx",comm=~"php.*"}`.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::OnceLock};
 
 use regex::{Regex, RegexBuilder};
 
@@ -8,6 +8,7 @@ use super::{Labels, label};
 
 // Selectors arrive over HTTP, so the memory that one can take is bounded.
 const MAX_MATCHERS: usize = 32;
+/// Of all its patterns together.
 const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// Conditions that must all hold. The default has none, and so matches everything.
@@ -28,7 +29,12 @@ struct Matcher {
 #[derive(Clone, Debug)]
 enum Pattern {
     Exact(String),
-    Regex(Regex),
+    /// Checked when it is parsed, but kept only as text until it is used: many requests may wait at once.
+    Regex {
+        source: String,
+        limit_bytes: usize,
+        compiled: OnceLock<Option<Regex>>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +48,10 @@ impl Selector {
             let value = label(labels, &matcher.name).map_or("", |value| value);
             let found = match &matcher.pattern {
                 Pattern::Exact(wanted) => value == wanted,
-                Pattern::Regex(regex) => regex.is_match(value),
+                Pattern::Regex { source, limit_bytes, compiled } => compiled
+                    .get_or_init(|| compile(source, *limit_bytes).ok())
+                    .as_ref()
+                    .is_some_and(|it| it.is_match(value)),
             };
             found != matcher.negated
         })
@@ -65,11 +74,12 @@ impl FromStr for Selector {
             None => source,
         };
         let mut matchers = Vec::new();
+        let limit_bytes = MAX_REGEX_BYTES / rest.matches('~').count().clamp(1, MAX_MATCHERS);
         while !rest.trim().is_empty() {
             if matchers.len() == MAX_MATCHERS {
                 return Err(SelectorError(format!("more than {MAX_MATCHERS} conditions")));
             }
-            matchers.push(matcher(&mut rest).map_err(SelectorError)?);
+            matchers.push(matcher(&mut rest, limit_bytes).map_err(SelectorError)?);
             rest = match rest.trim_start() {
                 "" => "",
                 more => more.strip_prefix(',').ok_or_else(|| SelectorError(format!("no comma before {more:?}")))?,
@@ -100,7 +110,7 @@ impl PartialEq for Selector {
 }
 
 /// Takes one `name="value"` off the front of `rest`.
-fn matcher(rest: &mut &str) -> Result<Matcher, String> {
+fn matcher(rest: &mut &str, limit_bytes: usize) -> Result<Matcher, String> {
     let text = rest.trim_start();
     let name_end = text.find(|c: char| !c.is_alphanumeric() && !"_.-".contains(c)).unwrap_or(text.len());
     let (name, text) = text.split_at(name_end);
@@ -114,12 +124,17 @@ fn matcher(rest: &mut &str) -> Result<Matcher, String> {
     let (value, text) = quoted(text.trim_start()).ok_or_else(|| format!("the value of {name} is not in quotes"))?;
     *rest = text;
     let pattern = if operator.ends_with('~') {
-        let regex = RegexBuilder::new(&format!("^(?s:{value})$")).size_limit(MAX_REGEX_BYTES).build();
-        Pattern::Regex(regex.map_err(|error| format!("the pattern of {name} is bad ({})", regex_fault(&error)))?)
+        compile(&value, limit_bytes)
+            .map_err(|error| format!("the pattern of {name} is bad ({})", regex_fault(&error)))?;
+        Pattern::Regex { source: value, limit_bytes, compiled: OnceLock::new() }
     } else {
         Pattern::Exact(value)
     };
     Ok(Matcher { name: name.into(), pattern, negated: operator.starts_with('!') })
+}
+
+fn compile(source: &str, limit_bytes: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(&format!("^(?s:{source})$")).size_limit(limit_bytes).dfa_size_limit(limit_bytes).build()
 }
 
 /// The value of the string that `text` starts with, and what follows it.

@@ -25,6 +25,7 @@ pub struct Cpus {
     side_band_bytes: usize,
     /// Told of each side-band ring.
     poller: OwnedFd,
+    has_warned: bool,
 }
 
 struct Cpu {
@@ -37,7 +38,15 @@ struct Cpu {
 impl Cpus {
     /// Opens the side-band rings. Sampling starts with [`Self::set_frequency`].
     pub fn open(program: OwnedFd, event: Option<Event>, side_band_bytes: usize, poller: OwnedFd) -> Result<Self> {
-        let mut cpus = Self { online: BTreeMap::new(), program, event, frequency_hz: 0, side_band_bytes, poller };
+        let mut cpus = Self {
+            online: BTreeMap::new(),
+            program,
+            event,
+            frequency_hz: 0,
+            side_band_bytes,
+            poller,
+            has_warned: false,
+        };
         for cpu in online_cpus()? {
             cpus.add(cpu)?;
         }
@@ -72,10 +81,17 @@ impl Cpus {
         for cpu in online_cpus().unwrap_or_default() {
             if !self.online.contains_key(&cpu) {
                 match self.add(cpu) {
-                    Ok(()) => tracing::info!("CPU {cpu} is online and sampled"),
-                    Err(error) => tracing::warn!("CPU {cpu} is online but not sampled: {error:#}"),
+                    Ok(()) => {
+                        tracing::info!("CPU {cpu} is online and sampled");
+                        any_added = true;
+                    }
+                    Err(error) => {
+                        self.online.remove(&cpu);
+                        if !std::mem::replace(&mut self.has_warned, true) {
+                            tracing::warn!("CPU {cpu} is online but not sampled: {error:#}");
+                        }
+                    }
                 }
-                any_added = true;
             }
         }
         any_added

@@ -1,6 +1,6 @@
 //! Names for kernel addresses, kept current as modules and BPF programs come and go.
 
-use std::thread::JoinHandle;
+use std::{collections::VecDeque, ops::Range, thread::JoinHandle};
 
 use crate::{
     binary::kallsyms::KernelSymbols,
@@ -10,8 +10,12 @@ use crate::{
 /// More than any kernel's own text, and less than the distance to the nearest module.
 pub const KERNEL_TEXT_BYTES: u64 = 1 << 28;
 const MODULE_CHECK_NANOS: u64 = 200_000_000;
+const MAX_RECENT_LOADS: usize = 256;
+/// The version of code that has been replaced since it was sampled.
+const REPLACED: u32 = u32::MAX;
 
 /// A kernel address, with nothing in it that gives the kernel's random base away.
+#[derive(Default)]
 pub struct KernelName {
     pub name: Option<String>,
     /// Only in the kernel's own text.
@@ -19,13 +23,17 @@ pub struct KernelName {
 }
 
 /// The kernel reports BPF programs one by one; only a change of modules makes us read the whole list again.
+#[derive(Default)]
 pub struct KernelNames {
     symbols: KernelSymbols,
     /// The list takes some 60 ms to read, for which no sample should wait.
     reading: Option<JoinHandle<std::io::Result<KernelSymbols>>>,
     /// What came and went while it was being read.
     changes: Vec<(u64, u32, Option<String>)>,
-    modules: Vec<String>,
+    /// Oldest first. Records are applied ahead of the samples, and a new program often gets the place of an old one.
+    recent_loads: VecDeque<(Range<u64>, Time)>,
+    /// `None` when the list is to be read again whatever they are.
+    modules: Option<Vec<String>>,
     modules_checked: Time,
     version: u32,
     has_warned: bool,
@@ -33,16 +41,33 @@ pub struct KernelNames {
 
 impl KernelNames {
     pub fn start() -> Self {
-        let (symbols, changes, modules) = (KernelSymbols::default(), Vec::new(), loaded_modules());
-        let mut names =
-            Self { symbols, reading: None, changes, modules, modules_checked: 0, version: 0, has_warned: false };
+        let mut names = Self { modules: Some(loaded_modules()), ..Self::default() };
         names.start_reading();
         names
     }
 
     /// Code came or, without a name, went.
-    pub fn change(&mut self, address: u64, length: u32, name: Option<String>) {
-        self.version = self.version.wrapping_add(1);
+    pub fn change(&mut self, time: Time, address: u64, length: u32, name: Option<String>) {
+        if name.is_some() {
+            self.recent_loads.push_back((address..address.saturating_add(length.into()), time));
+            self.recent_loads.drain(..self.recent_loads.len().saturating_sub(MAX_RECENT_LOADS));
+        }
+        self.apply(address, length, name);
+    }
+
+    /// Any program may have gone unreported.
+    pub fn records_were_lost(&mut self) {
+        self.symbols.forget_programs();
+        self.modules = None;
+        self.next_version();
+    }
+
+    fn next_version(&mut self) {
+        self.version = (self.version + 1) % REPLACED;
+    }
+
+    fn apply(&mut self, address: u64, length: u32, name: Option<String>) {
+        self.next_version();
         match (&self.reading, name) {
             (Some(_), name) => self.changes.push((address, length, name)),
             (None, Some(name)) => self.symbols.insert(address, length, &name),
@@ -51,12 +76,19 @@ impl KernelNames {
     }
 
     /// Changes whenever `address` may have come to mean something else.
-    pub fn version_of(&self, address: u64) -> u32 {
-        if address.wrapping_sub(self.symbols.text_start()) < self.symbols.text_bytes() { 0 } else { self.version }
+    pub fn version_of(&self, address: u64, sampled: Time) -> u32 {
+        if address.wrapping_sub(self.symbols.text_start()) < self.symbols.text_bytes() {
+            return 0;
+        }
+        let mut later = self.recent_loads.iter().rev().take_while(|(_, loaded)| *loaded > sampled);
+        if later.any(|(code, _)| code.contains(&address)) { REPLACED } else { self.version }
     }
 
     /// `None` while the list is being read.
-    pub fn name_now(&mut self, address: u64) -> Option<KernelName> {
+    pub fn name_now(&mut self, address: u64, version: u32) -> Option<KernelName> {
+        if version == REPLACED {
+            return Some(KernelName::default());
+        }
         let is_outside_text = address.wrapping_sub(self.symbols.text_start()) >= self.symbols.text_bytes();
         if self.reading.is_none() && is_outside_text {
             self.follow_modules();
@@ -81,8 +113,8 @@ impl KernelNames {
         let now = clock::now();
         if now - self.modules_checked > MODULE_CHECK_NANOS {
             self.modules_checked = now;
-            if std::mem::replace(&mut self.modules, loaded_modules()) != self.modules {
-                self.version = self.version.wrapping_add(1);
+            if self.modules.replace(loaded_modules()) != self.modules {
+                self.next_version();
                 self.start_reading();
             }
         }
@@ -102,7 +134,7 @@ impl KernelNames {
             );
         }
         for (address, length, name) in std::mem::take(&mut self.changes) {
-            self.change(address, length, name);
+            self.apply(address, length, name);
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Batch {
     /// Counts the calls of [`Namer::batches`]. A batch that follows from another has its number.
     pub serial: u64,
     binary: Shared<Binary>,
-    file: Rc<File>,
+    pub file: Rc<File>,
     addresses: Vec<u64>,
 }
 

@@ -112,6 +112,10 @@ impl KernelSymbols {
         self.programs.remove(&address);
     }
 
+    pub fn forget_programs(&mut self) {
+        self.programs.clear();
+    }
+
     /// Every function: those of the kernel and its modules by address, then BPF programs.
     pub fn iter(&self) -> impl Iterator<Item = KernelSymbol<'_>> {
         let fixed =

@@ -89,7 +89,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let round = rounds.recv().context("the collector ended without a profile")?;
     let profile = round.off_cpu.unwrap_or(round.cpu);
-    if args.no_symbolize { output.write_raw(&profile) } else { output.write(&profile) }?;
+    let written = if args.no_symbolize { output.write_raw(&profile) } else { output.write(&profile) };
+    written.or_else(|error| if super::is_reader_gone(&error) { Ok(()) } else { Err(error) })?;
     if let Some(path) = &args.stats {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)?;
