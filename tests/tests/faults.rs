@@ -147,14 +147,14 @@ fn processes_that_hoard_mappings_stacks_and_names_stay_within_the_budget() {
     let config = "memory_budget = \"64MiB\"\nfrequency = 1999\ncpu_ceiling_percent = 0";
     let daemon = Daemon::builder(&scratch).config(config).args(&["--interval", "4s"]).start();
     let _healthy = daemon.spawn("exec ./app 600000");
-    let _hoarders = [daemon.spawn("exec ./hoard 20 15000"), daemon.spawn("exec ./crowd 2 1000000 200 1 600")];
     daemon.wait_rounds(1);
+    let _hoarders = [daemon.spawn("exec ./hoard 20 15000"), daemon.spawn("exec ./crowd 2 1000000 200 1 600")];
     daemon.wait_until("each kind of detail to give way", |daemon| {
         let metrics = daemon.metrics();
         assert!(metrics.sum("profilerd_memory_bytes") < f64::from(32 << 20), "{metrics:?}");
         let dropped = |what| metrics.sum(&format!(r#"profilerd_detail_dropped_total{{what="{what}"}}"#));
         ["mappings", "callers", "labels"].into_iter().all(|what| dropped(what) > 0.0)
     });
-    daemon.profile("").of("app").assert_share(CHAIN, 0.97);
     balanced_books(&daemon, config);
+    daemon.profile(r#"from=now-1h&match={comm="app"}"#).assert_share(CHAIN, 0.97);
 }

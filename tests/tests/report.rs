@@ -27,11 +27,13 @@ fn top_merge_difference_and_filters_equal_pprofs() {
         ("--focus work --ignore json a.cpu.pb.gz", "-relative_percentages -focus work -ignore json a.cpu.pb.gz"),
         ("--sample-type alloc_objects a.heap.pb.gz b.heap.pb.gz", "-alloc_objects a.heap.pb.gz b.heap.pb.gz"),
     ] {
-        let expected = Top::of_pprof(&scratch, theirs);
+        // Else pprof takes some generic Go functions for C++, and cuts their names.
+        let of_pprof = |args| Top::of_pprof(&scratch, &format!("-symbolize=none {args}"));
+        let expected = of_pprof(theirs);
         assert!(expected.rows.len() > 5, "{expected:?}");
         assert_eq!(Top::of_report(&scratch, ours), expected, "{ours}");
         scratch.sh(&format!("$PROFILER report {ours} -o ours.pb.gz"));
-        assert_eq!(Top::of_pprof(&scratch, "ours.pb.gz"), expected, "{ours}, written and read by pprof");
+        assert_eq!(of_pprof("ours.pb.gz"), expected, "{ours}, written and read by pprof");
     }
 
     let unlike = scratch.profilerd(&["report", "a.cpu.pb.gz", "--base", "a.heap.pb.gz"]);

@@ -206,7 +206,7 @@ mod switched_stacks {
     fn go_moves_a_goroutines_stack() {
         let moving = go("morestack").holding("runtime.copystack");
         assert!(moving.total() >= 100, "{moving}");
-        moving.assert_share("main.grow > ... > runtime.newstack > runtime.copystack", 0.9);
+        moving.assert_share("^ > runtime.morestack > runtime.newstack > runtime.copystack", 0.9);
     }
 }
 

@@ -33,7 +33,7 @@ impl Budget {
             rules_bytes: percent(2) as usize,
             processes_bytes: percent(10) as usize,
             runtimes_bytes: percent(4) as usize,
-            waiting_bytes: percent(10) as usize,
+            waiting_bytes: percent(12) as usize,
             profile_bytes: percent(10) as usize,
         }
     }

@@ -93,9 +93,8 @@ impl Pipeline {
         let table = self.symbols.proc_table(&process);
         let Err(need) = self.count(&sample, &table, true) else { return };
 
-        let room = self.budget.waiting_bytes.saturating_sub(self.waiting.bytes());
-        // Copies go first, so that the last of the room serves many samples.
-        let words = if size_of_val(sample.words) + self.budget.waiting_bytes / 8 <= room {
+        let (room_for_copy, room) = self.waiting.room_for(process.borrow().id, self.budget.waiting_bytes);
+        let words = if size_of_val(sample.words) <= room_for_copy {
             sample.words.into()
         } else {
             self.metrics.detail_dropped.of("stack_copy").inc_by(sample.copy.is_some().into());

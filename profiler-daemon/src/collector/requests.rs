@@ -17,6 +17,8 @@ use crate::{
     unwind::PIECE_PAGES,
 };
 
+const FEW_MAPPINGS: usize = 256;
+
 /// What a request was made for.
 pub enum Token {
     /// `comm` is the name under which the process was sampled.
@@ -110,6 +112,11 @@ impl Pipeline {
             }
             Token::Hold(_) | Token::Names(_) | Token::Jit(_) | Token::Errand => return,
         };
+        // Reading /proc is quick for these, and slow for whichever process has flooded the rings.
+        if matches!(&token, Token::Snapshot { process, .. } if (1..FEW_MAPPINGS).contains(&process.borrow().space.current().len()))
+        {
+            return self.helpers.ask_next(lane, &request, token);
+        }
         self.helpers.ask_in_turn(lane, &request, token, owner);
     }
 
