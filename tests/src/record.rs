@@ -4,7 +4,7 @@ use std::ops::{Deref, RangeInclusive};
 
 use crate::{Folded, Outcome, Scratch, profilerd_path};
 
-/// The rate of every [`Scratch::record`].
+/// The rate of [`Scratch::record`], unless its arguments give another.
 pub const RATE_HZ: u32 = 997;
 
 /// Samples over expected samples. A clock tick also lands on time that a hypervisor or an interrupt took from the
@@ -26,7 +26,7 @@ impl Scratch {
     pub fn record(&self, args: &[&str], script: &str) -> Recording {
         self.write("workload.sh", format!("set -e\n{script}\nLC_ALL=C\ntimes > workload.times\n"));
         let mut record = self.command(profilerd_path());
-        record.args(["record", "--frequency", &RATE_HZ.to_string(), "-o", "workload.folded"]).args(args);
+        record.env("PROFILERD_FREQUENCY", RATE_HZ.to_string()).args(["record", "-o", "workload.folded"]).args(args);
         let Outcome { status, stdout, stderr } = Outcome::of(record.args(["--", "bash", "workload.sh"]));
         assert!(status.success(), "recording `{script}` ended with {status}\n{stdout}{stderr}");
         // Shown if the test fails: the summary says why stacks were cut.

@@ -22,7 +22,8 @@ pub fn run(args: Args) -> Result<()> {
     let tier = Tier::new(args.full);
     install::test_tools(tier)?;
     announce("building profilerd");
-    build_profilerd("--workspace --profile checked")?;
+    // With the tests, so that the dependencies get the same features and are built once.
+    build_profilerd("--workspace --profile checked --tests")?;
 
     let mut test = cargo_test();
     if args.full {

@@ -68,9 +68,9 @@ impl Machine {
         command(&format!("{} -O2 {}", self.compiler(), self.hardening))
     }
 
-    /// Builds one target of the workspace, where `kind` is `--bin` or `--test`.
-    pub fn build(&self, kind: &str, name: &str) -> Result<PathBuf> {
-        let mut cargo = command(&format!("cargo build --locked --workspace --profile checked {kind} {name}"));
+    /// Builds `profilerd` and `guest`, and gives the path of the one called `name`.
+    pub fn build(&self, name: &str) -> Result<PathBuf> {
+        let mut cargo = command("cargo build --locked --workspace --profile checked --bin profilerd --test guest");
         if self.is_foreign() {
             let linker = format!("CARGO_TARGET_{}_LINKER", self.triple().to_uppercase().replace('-', "_"));
             cargo.args(["--target", &self.triple()]).env(linker, self.compiler());

@@ -39,9 +39,9 @@ pub fn initramfs(
     machine.install_compilers()?;
     let profilerd = match env::var_os("TEST_PROFILERD") {
         Some(path) => path::absolute(path)?,
-        None => machine.build("--bin", "profilerd")?,
+        None => machine.build("profilerd")?,
     };
-    fs::copy(machine.build("--test", "guest")?, guest.join("checks"))?;
+    fs::copy(machine.build("guest")?, guest.join("checks"))?;
     for (name, arguments) in PROGRAMS {
         machine.cc().args(arguments.split(' ')).arg("-o").arg(guest.join(name)).current_dir(&sources).run()?;
     }
