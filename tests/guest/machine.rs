@@ -1,9 +1,10 @@
 //! Profiling the whole machine, on each kernel and architecture. No guest mounts tracefs, and all have Debian's
 //! `kernel.perf_event_paranoid` of 3.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
-use profiler_tests::{Cgroup, Folded, Recorder, Scratch};
+use profiler_tests::{Cgroup, Folded, Recorder, Scratch, Signal, wait_until};
 
 use crate::guest;
 
@@ -26,7 +27,24 @@ fn record_warm(scratch: &Scratch, warm_up: &str, script: &str) -> Folded {
 }
 
 fn start(scratch: &Scratch) -> Recorder<'_> {
-    Recorder::start(scratch, &["--frequency", &RATE_HZ.to_string()])
+    let recorder = Recorder::start(scratch, &["--frequency", &RATE_HZ.to_string()]);
+    wait_for_rest();
+    recorder
+}
+
+/// Waits until the profiler has learnt its own stacks and the kernel's symbols, which takes seconds under emulation.
+fn wait_for_rest() {
+    let ticks = || -> u64 {
+        let stats =
+            fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
+        let fields = |stat: String| stat.split(' ').skip(13).take(2).map(|it| it.parse::<u64>().unwrap()).sum::<u64>();
+        stats.filter(|stat| stat.contains(" (profilerd")).map(fields).sum()
+    };
+    wait_until("the profiler to rest", || {
+        let before = ticks();
+        thread::sleep(Duration::from_secs(1));
+        ticks() < before + 25
+    });
 }
 
 #[track_caller]
@@ -73,8 +91,11 @@ fn programs_have_whole_stacks_with_and_without_frame_pointers() {
 #[test]
 fn a_program_that_ran_first_has_whole_stacks() {
     let scratch = guest();
-    let _program = scratch.spawn("exec ./chain 1000000");
-    record(&scratch, "./chain-fp 2000").of("chain").assert_share(CHAIN, 0.97);
+    let program = scratch.spawn("exec ./chain 1000000");
+    // Stopped while the profiler starts, which would take it long with one CPU.
+    wait_until("the program to run", || program.cpu_seconds() > 0.5);
+    program.signal(Signal::STOP);
+    record(&scratch, &format!("kill -CONT {}; ./chain-fp 2000", program.pid())).of("chain").assert_share(CHAIN, 0.97);
 }
 
 #[test]
@@ -95,7 +116,10 @@ fn hard_shapes_of_stack_are_unwound() {
         shapes.iter().enumerate().map(|(index, (shape, _))| format!("ln -s shapes s{index}; ./s{index} {shape}\n"));
     let profile = record_warm(&scratch, "./shapes signal", &script.collect::<String>());
     for (index, (_, chain)) in shapes.iter().enumerate() {
-        profile.of(&format!("s{index}")).assert_share(&format!("^ > _start > ... > {chain}"), 0.85);
+        // Starting and ending are a large part of so short a life.
+        let running =
+            profile.of(&format!("s{index}")).filter(|stack| stack.contains(";main;") || stack.contains("[truncated]"));
+        running.assert_share(&format!("^ > _start > ... > {chain}"), 0.85);
     }
 }
 
@@ -113,9 +137,12 @@ fn pointers_are_authenticated() {
 fn a_module_that_comes_after_the_start_and_goes_before_the_end_is_named() {
     let scratch = guest();
     let script = "insmod brd.ko rd_nr=1 rd_size=65536
-        timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]
-        sleep 1; rmmod brd";
-    let submitting = record(&scratch, script).of("dd").holding("__submit_bio > .*");
+        timeout 4 sh -c 'while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct status=none; done' || [ $? = 124 ]";
+    let mut recorder = start(&scratch);
+    scratch.sh(script);
+    wait_for_rest();
+    scratch.sh("rmmod brd");
+    let submitting = recorder.stop().of("dd").holding("__submit_bio > .*");
     assert!(submitting.total() >= 20, "{submitting}");
     submitting.assert_share(r"^ > ... > __submit_bio > ... > brd_submit_bio_\[k\]", 0.8);
 }

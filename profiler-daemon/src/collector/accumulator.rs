@@ -11,7 +11,7 @@ use crate::{
     process::{Process, Shared, shared},
     profile::{Labels, Line},
     runtimes::GeneratedCode,
-    symbols::{Binary, File, KernelName, SymbolCache},
+    symbols::{Binary, File, KernelName, KernelNames, SymbolCache},
 };
 
 const OTHER: &str = "__other__";
@@ -135,6 +135,15 @@ impl Accumulator {
             + 200 * (self.frames.len() + self.lines.len())
             + 100 * self.samples.len()
             + 600 * (self.labels.len() + self.files.len() + self.processes.len())
+    }
+
+    /// Names the kernel frames that were seen while the kernel's symbols were being read.
+    pub fn name_kernel_frames(&mut self, kernel: &mut KernelNames) {
+        for (key, name) in self.frames.iter_mut().filter(|(_, name)| name.is_none()) {
+            if let FrameKey::Kernel { address, .. } = key {
+                *name = Some(Box::new(kernel.name(*address)));
+            }
+        }
     }
 
     /// Asks for the names that are still missing.

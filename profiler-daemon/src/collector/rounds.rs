@@ -30,6 +30,9 @@ impl Pipeline {
     /// Moves each window whose end has passed toward being finished, and returns the rounds that are.
     pub fn advance_windows(&mut self, patience: Patience, sampling: &Sampling) -> Vec<Round> {
         self.windows.retain(|window| window.requester.as_ref().is_none_or(|requester| !requester.is_closed()));
+        if self.symbols.kernel.has_just_read() {
+            self.windows.iter_mut().for_each(|window| window.name_kernel_frames(&mut self.symbols));
+        }
         let (mut rounds, mut index, mut is_behind_a_round) = (Vec::new(), 0, false);
         while let Some(window) = self.windows.get(index) {
             let is_round = window.requester.is_none();

@@ -64,6 +64,11 @@ impl Window {
         self.off_cpu.want_names(symbols);
     }
 
+    pub fn name_kernel_frames(&mut self, symbols: &mut SymbolCache) {
+        self.event.name_kernel_frames(&mut symbols.kernel);
+        self.off_cpu.name_kernel_frames(&mut symbols.kernel);
+    }
+
     pub fn generated(&self) -> impl Iterator<Item = &Shared<GeneratedCode>> {
         self.event.processes.values().chain(self.off_cpu.processes.values())
     }

@@ -93,7 +93,18 @@ impl KernelNames {
         if self.reading.is_none() && is_outside_text {
             self.follow_modules();
         }
-        self.reading.as_ref().is_none_or(JoinHandle::is_finished).then(|| self.name(address))
+        self.reading.is_none().then(|| self.name(address))
+    }
+
+    /// Takes the list in once it is read. Returns whether it just has, and no module has come or gone meanwhile.
+    pub fn has_just_read(&mut self) -> bool {
+        if !self.reading.as_ref().is_some_and(JoinHandle::is_finished) {
+            return false;
+        }
+        self.finish_reading();
+        self.modules_checked = 0;
+        self.follow_modules();
+        self.reading.is_none()
     }
 
     pub fn name(&mut self, address: u64) -> KernelName {
