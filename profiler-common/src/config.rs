@@ -45,6 +45,8 @@ pub struct Offsets {
     pub task_comm: u32,
     pub task_cgroups: u32,
     pub task_thread_pointer: u32,
+    pub task_signal_stack: u32,
+    pub task_signal_stack_bytes: u32,
     /// 0 in a kernel that does not keep it.
     pub task_run_delay: u32,
     pub mm_end_code: u32,

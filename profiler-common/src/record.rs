@@ -67,8 +67,11 @@ pub struct StackCopy {
     pub cursor: Cursor,
     /// The address of the first copied page.
     pub base: u64,
+    /// After this many pages the copy skips `gap_bytes`, modulo 2⁶⁴: from a signal stack to the thread's own.
+    pub pages_before_gap: u64,
+    pub gap_bytes: u64,
     /// A bit for each page that could not be read, lowest first.
     pub absent_pages: u64,
 }
 
-const _: () = assert!(size_of::<Header>() == 96 && size_of::<StackCopy>() == 328);
+const _: () = assert!(size_of::<Header>() == 96 && size_of::<StackCopy>() == 344);

@@ -15,8 +15,9 @@ use crate::{
 
 /// Epilogues leave saved registers below the stack pointer, where call frame information still finds them.
 const RED_ZONE_BYTES: u64 = 128;
-/// How much to copy of a stack whose top is unknown: a fiber's, a goroutine's, or a signal stack.
+/// How much to copy of a stack whose top is unknown: a fiber's or a goroutine's.
 const UNKNOWN_STACK_BYTES: u64 = 32 << 10;
+const INTERRUPTED_PAGES: u64 = 16;
 /// Further below a known top than this, a stack pointer is on some other stack.
 const MAX_STACK_BYTES: u64 = 16 << 20;
 const MAX_COPY_BYTES: u64 = MAX_COPY_PAGES * COPY_PAGE_BYTES;
@@ -51,7 +52,10 @@ pub fn send_with_stack(scratch: &mut Scratch, task: Task) -> bool {
             }
             // A large frame has pages that were never touched, so a failure must not end the copy. A branch on it
             // would double the verifier's work with every page.
-            let failure = helper::bpf_probe_read_user(page, COPY_PAGE_BYTES as u32, (scratch.copy.base + offset) as _);
+            let is_past_gap = (reload(&scratch.copy.pages_before_gap).wrapping_sub(index + 1) as i64 >> 63) as u64;
+            let gap = reload(&scratch.copy.gap_bytes) & reload(&is_past_gap);
+            let source = scratch.copy.base.wrapping_add(offset).wrapping_add(gap);
+            let failure = helper::bpf_probe_read_user(page, COPY_PAGE_BYTES as u32, source as _);
             scratch.copy.absent_pages = reload(&scratch.copy.absent_pages) | (failure as u64 >> 63) << index;
         }
         let copy = from_ref(&scratch.copy).cast_mut().cast();
@@ -77,6 +81,22 @@ fn choose_pages(scratch: &mut Scratch, task: Task) {
     scratch.copy.base = page_of(if fits { leaf } else { stopped });
     let bytes = top.wrapping_sub(scratch.copy.base).min(MAX_COPY_BYTES);
     scratch.header.copy_pages = bytes.div_ceil(COPY_PAGE_BYTES) as u8;
+    (scratch.copy.pages_before_gap, scratch.copy.gap_bytes) = (MAX_COPY_PAGES, 0);
+    add_interrupted_stack(scratch, task, if task.leader().0 == task.0 { main_top } else { thread_top });
+}
+
+/// A walk that stopped on a signal stack goes on where the signal came: most likely near the `top` of the thread's own.
+#[inline(always)]
+fn add_interrupted_stack(scratch: &mut Scratch, task: Task, top: u64) {
+    let start = task.field::<u64>(config!(offsets.task_signal_stack));
+    let bytes = task.field::<u64>(config!(offsets.task_signal_stack_bytes));
+    let pages = start.wrapping_add(bytes).wrapping_sub(scratch.copy.base).wrapping_sub(1) / COPY_PAGE_BYTES + 1;
+    if scratch.copy.cursor.sp.wrapping_sub(start) < bytes && pages <= MAX_COPY_PAGES - INTERRUPTED_PAGES {
+        let resumes_at = (top / COPY_PAGE_BYTES).wrapping_sub(INTERRUPTED_PAGES - 1).wrapping_mul(COPY_PAGE_BYTES);
+        scratch.copy.pages_before_gap = pages;
+        scratch.copy.gap_bytes = resumes_at.wrapping_sub(scratch.copy.base).wrapping_sub(pages * COPY_PAGE_BYTES);
+        scratch.header.copy_pages = (pages + INTERRUPTED_PAGES) as u8;
+    }
 }
 
 #[inline(always)]

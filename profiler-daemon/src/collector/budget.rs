@@ -23,7 +23,7 @@ pub struct Budget {
 impl Budget {
     /// Divides what is left of `total_bytes` once the kernel has its maps and rings. What is not shared out is for
     /// finished profiles and queries.
-    pub fn new(total_bytes: u64, kernel_bytes: u64) -> Self {
+    pub fn new(total_bytes: u64, kernel_bytes: u64, is_recording: bool) -> Self {
         let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
         let percent = |share: u64| left / 100 * share;
         Self {
@@ -34,7 +34,8 @@ impl Budget {
             processes_bytes: percent(10) as usize,
             runtimes_bytes: percent(4) as usize,
             waiting_bytes: percent(12) as usize,
-            profile_bytes: percent(10) as usize,
+            // A recording is one round, however long, and somebody is there to end it.
+            profile_bytes: if is_recording { total_bytes.saturating_mul(2) } else { percent(10) } as usize,
         }
     }
 

@@ -53,7 +53,7 @@ impl Waiting {
     pub fn room_for(&self, process_id: u64, limit_bytes: usize) -> (usize, usize) {
         let own = self.bytes_by_process.get(&process_id).copied().unwrap_or(0);
         let up_to = |eighths: usize| (limit_bytes / 8 * eighths).saturating_sub(self.bytes);
-        if own < limit_bytes / 6 { (up_to(6), up_to(8)) } else { (up_to(4), up_to(7)) }
+        if own < limit_bytes / 6 { (up_to(6), up_to(8)) } else { (up_to(5), up_to(7)) }
     }
 
     /// Returns whether it is the first to wait for this, so that the request is yet to be made.

@@ -70,6 +70,8 @@ impl<'a> Btf<'a> {
             } else {
                 "thread.uw.tp_value"
             })?,
+            task_signal_stack: task("sas_ss_sp")?,
+            task_signal_stack_bytes: task("sas_ss_size")?,
             task_run_delay: task("sched_info.run_delay").unwrap_or(0),
             mm_end_code: self.offset("mm_struct", "end_code")?,
             mm_end_data: self.offset("mm_struct", "end_data")?,

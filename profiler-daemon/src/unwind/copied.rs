@@ -28,7 +28,10 @@ struct Copied<'a> {
 
 impl Memory for Copied<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.copy.base);
+        let (mut offset, gap_at) = (address.wrapping_sub(self.copy.base), self.copy.pages_before_gap * COPY_PAGE_BYTES);
+        if offset >= gap_at {
+            offset = Some(offset.wrapping_sub(self.copy.gap_bytes)).filter(|past| *past >= gap_at).unwrap_or(u64::MAX);
+        }
         let word = self.words.get((offset / 8) as usize);
         self.was_too_short = word.is_none();
         word.copied()

@@ -107,12 +107,16 @@ pub const TIMED: &[Workload] = &[
     Workload {
         name: "redis",
         client: Some(Client {
-            load: "redis-benchmark -p $PORT -q -P 16 -r 100000 -n $((DURATION * 100000)) -t set,get,incr,lpush,lpop,sadd,hset",
+            load: "redis-benchmark -p $PORT -q -P 16 -r 100000 -n $((DURATION * 50000)) -t set,get,incr,lpush,lpop,sadd,hset",
             ..REDIS_CLIENT
         }),
         ..REDIS
     },
-    Workload { name: "clang", subject: "clang -O1 -w -c $SQLITE/sqlite3.c", ..CLANG },
+    Workload {
+        name: "clang",
+        subject: "clang -O0 -g -w -c $SQLITE/sqlite3.c; clang -O2 -w -c $ZSTD/compress/zstd_compress.c",
+        ..CLANG
+    },
     Workload {
         name: "make -j2",
         subject: "make -j2 --always-make CFLAGS=-w $(find zstd -name '*.c' | sed 's/c$/o/')",

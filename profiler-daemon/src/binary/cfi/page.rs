@@ -1,6 +1,6 @@
 //! Compiled unwind rules, a page of code at a time.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 use profiler_common::unwind::{Kind, PAGE_BYTES, Rule, rule_in_page};
 use serde::{Deserialize, Serialize};
@@ -88,32 +88,39 @@ impl From<Kind> for Frame {
 /// A range of code on which each source of rules paints in turn, the most trusted last.
 pub(super) struct Canvas {
     pub range: Range<u64>,
-    /// Each holds up to the next.
-    frames: BTreeMap<u64, Option<Frame>>,
+    /// By address, from the start of the range. Each holds up to the next. Nearly all painting is at the end.
+    frames: Vec<(u64, Option<Frame>)>,
 }
 
 impl Canvas {
     pub fn new(range: Range<u64>) -> Self {
-        Self { frames: BTreeMap::from([(range.start, None)]), range }
+        Self { frames: vec![(range.start, None)], range }
     }
 
     pub fn at(&self, address: u64) -> Option<&Frame> {
-        self.frames.range(..=address).next_back()?.1.as_ref()
+        self.frames.get(self.first_after(address).checked_sub(1)?)?.1.as_ref()
+    }
+
+    fn first_after(&self, address: u64) -> usize {
+        match self.frames.last() {
+            Some((last, _)) if *last <= address => self.frames.len(),
+            _ => self.frames.partition_point(|(start, _)| *start <= address),
+        }
     }
 
     pub fn paint(&mut self, range: Range<u64>, frame: impl Into<Frame>) {
         let (start, end) = (range.start.max(self.range.start), range.end.min(self.range.end));
         if start < end {
             let after = self.at(end).cloned();
-            self.frames.extract_if(start..end, |_, _| true).for_each(drop);
-            self.frames.insert(start, Some(frame.into()));
-            self.frames.insert(end, after);
+            let beyond = self.first_after(end);
+            let first = self.frames[..beyond].iter().rposition(|(at, _)| *at < start).map_or(0, |before| before + 1);
+            self.frames.splice(first..beyond, [(start, Some(frame.into())), (end, after)]);
         }
     }
 
     /// What nothing has painted yet.
     pub fn gaps(&self) -> Vec<Range<u64>> {
-        let ends = self.frames.keys().copied().skip(1).chain([self.range.end]);
+        let ends = self.frames.iter().map(|(start, _)| *start).skip(1).chain([self.range.end]);
         let gaps = self.frames.iter().zip(ends).filter(|((_, frame), _)| frame.is_none());
         gaps.map(|((start, _), end)| *start..end).filter(|gap| !gap.is_empty()).collect()
     }
@@ -124,7 +131,8 @@ impl Canvas {
 
     fn page(&self, start: u64) -> Page {
         let (mut page, mut previous, unknown) = (Page::default(), None, Frame::from(Kind::Unknown));
-        let later = self.frames.range(start + 1..start + PAGE_BYTES).map(|(address, frame)| (*address, frame.as_ref()));
+        let later = &self.frames[self.first_after(start)..self.first_after(start + PAGE_BYTES - 1)];
+        let later = later.iter().map(|(address, frame)| (*address, frame.as_ref()));
         for (address, frame) in [(start, self.at(start))].into_iter().chain(later) {
             let frame = frame.unwrap_or(&unknown);
             if previous.replace(frame) != Some(frame) {

@@ -198,7 +198,8 @@ fn program_of(
         CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
     };
     let general = row.registers().filter(|(register, rule)| register.0 < 32 && *rule != RegisterRule::SameValue);
-    let registers = general.map(|(register, rule)| {
+    let mut registers = Vec::with_capacity(8);
+    for (register, rule) in general {
         let recovery = match rule {
             RegisterRule::Offset(offset) => Recovery::At(*offset),
             RegisterRule::ValOffset(offset) => Recovery::Is(*offset),
@@ -207,9 +208,9 @@ fn program_of(
             RegisterRule::ValExpression(expression) => Recovery::IsExpression(bytes(expression)?),
             _ => Recovery::Lost,
         };
-        Some((register.0, recovery))
-    });
-    Some(Program { cfa, return_register, registers: registers.collect::<Option<_>>()? })
+        registers.push((register.0, recovery));
+    }
+    Some(Program { cfa, return_register, registers })
 }
 
 /// GNU ld describes all PLT entries with one expression: `rsp + 8 + ((rip & 15) >= N) * 8`. Returns N.

@@ -30,6 +30,11 @@ pub fn of(profile: &Profile, metrics: &Metrics, has_names: bool, path: Option<&P
     if lost > 0 {
         lines.push("Samples were lost: lower --frequency, or raise ring_size in the config file.".into());
     }
+    if let cut @ 1.. = ["callers", "labels"].map(|what| metrics.detail_dropped.of(what).get()).iter().sum::<u64>() {
+        lines.push(format!(
+            "{cut} samples lost their callers to the memory budget: raise memory_budget in the config file."
+        ));
+    }
     for (end, share) in outcomes.into_iter().filter(|(_, share)| *share >= NOTABLE) {
         lines.extend(mend(end).map(|mend| format!("{:.0}% of stacks were cut {mend}.", 100.0 * share)));
     }
