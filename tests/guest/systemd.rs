@@ -22,6 +22,8 @@ impl Service {
         service.scratch.sh("dpkg --install old.deb");
         // With Type=notify, a start returns only once the daemon has said that it is ready.
         service.assert_ready();
+        // Under emulation the daemon costs far more than its ceiling, and would all but stop sampling.
+        service.scratch.sh(&format!("sed -i '1i cpu_ceiling_percent = 0' {CONFIG}; systemctl reload profilerd"));
         service
     }
 
@@ -138,7 +140,7 @@ fn a_killed_daemon_is_restarted() {
 fn an_upgrade_keeps_history_and_config_and_a_purge_leaves_nothing() {
     let service = Service::install();
     assert_eq!(service.property("UnitFileState"), "enabled");
-    service.scratch.sh("dpkg --verify profilerd; test -s /usr/share/man/man1/profilerd-run.1.gz; source /usr/share/bash-completion/completions/profilerd; complete -p profilerd");
+    service.scratch.sh("test -z \"$(dpkg --verify profilerd | grep -v toml)\"; test -s /usr/share/man/man1/profilerd-run.1.gz; source /usr/share/bash-completion/completions/profilerd; complete -p profilerd");
     service.reload_with_short_rounds();
     let program = service.spawn_as_stranger();
     let samples = wait_for_stranger().total();
