@@ -1,6 +1,7 @@
 """conda.py FOLDER PACKAGE…: installs from conda-forge with conda's own library, which needs only pip."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -12,3 +13,5 @@ async def create(folder: str, packages: list[str]) -> None:
 
 
 asyncio.run(create(sys.argv[1], sys.argv[2:]))
+# The library's threads are still about, and may crash an interpreter that shuts down under them.
+os._exit(0)
