@@ -68,6 +68,7 @@ pub struct Scratch {
 
 /// This CPU's value at `index`.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the value lies in the kernel, and `map` only names it")]
 pub fn local<T>(map: &'static PerCpuArray<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: a program stays on its CPU, and programs that may interrupt each other use different indexes.
     map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
@@ -75,6 +76,7 @@ pub fn local<T>(map: &'static PerCpuArray<T>, index: u32) -> Option<&'static mut
 
 /// A value that other CPUs may be writing too.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "as for `local`")]
 pub fn racy<T>(map: &'static Array<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: the value is plain integers, and its readers check it against a digest.
     map.get_ptr_mut(index).map(|value| unsafe { &mut *value })

@@ -39,7 +39,7 @@ struct Window {
 impl Memory for Window {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
-        if address % 8 != 0 {
+        if !address.is_multiple_of(8) {
             return None;
         }
         if address.wrapping_sub(self.start) >= WINDOW_BYTES {

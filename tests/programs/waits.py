@@ -3,25 +3,26 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 
 lock = threading.Lock()
 reader, writer = os.pipe()
 
 
-def on_timer():
+def on_timer() -> None:
     for _ in range(60):
         time.sleep(0.01)
 
 
-def on_mutex():
+def on_mutex() -> None:
     lock.acquire()
 
 
-def on_pipe():
+def on_pipe() -> None:
     os.read(reader, 1)
 
 
-def hold_then_write():
+def hold_then_write() -> None:
     with lock:
         os.write(writer, b"x")
         time.sleep(0.4)
@@ -29,7 +30,7 @@ def hold_then_write():
     os.write(writer, b"x")
 
 
-def timed(wait):
+def timed(wait: Callable[[], None]) -> None:
     start = time.monotonic() - time.thread_time()
     wait()
     print(wait.__name__, round((time.monotonic() - time.thread_time() - start) * 1e6))

@@ -36,7 +36,9 @@ pub fn frame_names(profile: &Profile, frame: &Frame, detail: Detail) -> Vec<Fram
 
 /// `text` with a space for each control character: a profiled program chooses its names, and terminals obey them.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    // Control characters are below a space, DEL, or two bytes that start with 0xc2.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ' && byte != 0x7f && byte != 0xc2));
+    if is_plain { text.into() } else { text.replace(char::is_control, " ") }
 }
 
 /// The last part of `path`.

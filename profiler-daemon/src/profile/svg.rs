@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use inferno::flamegraph::{self, Options, Palette, color::MultiPalette};
 
-use super::{Profile, Style, folded};
+use super::{Profile, Style, folded::Stacks};
 
 /// inferno refuses to draw nothing, but a profile of an idle process is no error.
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60">
@@ -13,18 +13,18 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" heig
 </svg>"#;
 
 pub fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> Result<()> {
-    let stacks = folded::stacks(profile, style.detail);
-    let total = drawable_total(stacks.values().copied())?;
-    let lines = stacks.iter().map(|(stack, count)| format!("{} {count}", drawable(stack)));
+    let stacks = Stacks::of([profile], style.detail);
+    let total = drawable_total(stacks.counts(0))?;
+    let lines = stacks.iter().map(|(stack, [count])| format!("{} {count}", drawable(&stack)));
     draw(lines.collect(), total, options(profile, style), out)
 }
 
 /// The shape is that of `new`. A frame is red where its own cost grew, and blue where it shrank.
 pub fn write_diff(base: &Profile, new: &Profile, style: &Style, out: &mut dyn Write) -> Result<()> {
-    let stacks = folded::paired_stacks(base, new, style.detail);
-    drawable_total(stacks.values().map(|(base, _)| *base))?;
-    let total = drawable_total(stacks.values().map(|(_, new)| *new))?;
-    let lines = stacks.iter().map(|(stack, (base, new))| format!("{} {base} {new}", drawable(stack)));
+    let stacks = Stacks::of([base, new], style.detail);
+    drawable_total(stacks.counts(0))?;
+    let total = drawable_total(stacks.counts(1))?;
+    let lines = stacks.iter().map(|(stack, [base, new])| format!("{} {base} {new}", drawable(&stack)));
     let mut options = options(new, style);
     options.subtitle = Some("red: more than in the base; blue: less".into());
     draw(lines.collect(), total, options, out)

@@ -26,9 +26,6 @@ pub struct Guesser<'a> {
 impl Guesser<'_> {
     /// Paints `gap`, which is undescribed from `undescribed_from` on.
     pub fn paint(&self, canvas: &mut Canvas, gap: Range<u64>, undescribed_from: u64) {
-        if self.is_padding(&gap) {
-            return;
-        }
         let code = self.code(gap.start, gap.end - gap.start);
         if let Some(before) = canvas.at(gap.start.wrapping_sub(1)).filter(|_| self.is_clone_call(&code)).cloned() {
             return canvas.paint(gap, before);
@@ -136,8 +133,7 @@ impl Guesser<'_> {
         }
     }
 
-    pub fn is_padding(&self, gap: &Range<u64>) -> bool {
-        let code = &self.code(gap.start, gap.end - gap.start)[..];
+    pub fn is_padding(&self, code: &[u8]) -> bool {
         let first_is_filler = match self.machine {
             Machine::X86_64 => matches!(code, [0x00 | 0x66 | 0x90 | 0xcc, ..] | [0x0f, 0x1f, ..]),
             Machine::Aarch64 => matches!(code, [0, 0, 0, 0, ..] | [0x1f, 0x20, 0x03, 0xd5, ..]),
@@ -152,7 +148,7 @@ impl Guesser<'_> {
     }
 
     fn code(&self, address: u64, length: u64) -> crate::binary::Bytes {
-        let pieces = super::code_in(self.image, address..address.saturating_add(length));
-        pieces.into_iter().next().map(|(_, code)| code).unwrap_or_default()
+        let mut pieces = super::code_in(self.image, address..address.saturating_add(length));
+        pieces.next().map(|(_, code)| code).unwrap_or_default()
     }
 }

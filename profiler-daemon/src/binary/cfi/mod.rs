@@ -84,12 +84,14 @@ impl Cfi {
     fn paint(&self, canvas: &mut Canvas, machine: Machine, find_debug_file: FindDebugFile) {
         stubs::paint_plt(canvas, &self.image, machine);
         self.eh_frame.iter().for_each(|table| table.paint(canvas));
+        let guesser = Guesser { image: &self.image, machine, symbols: &self.symbols };
         let code_gaps = |canvas: &Canvas| -> Vec<Range<u64>> {
             let pieces = canvas.gaps().into_iter().flat_map(|gap| code_in(&self.image, gap));
+            let pieces = pieces.filter(|(_, code)| !guesser.is_padding(code));
             pieces.map(|(start, code)| start..start + code.len() as u64).collect()
         };
-        let guesser = Guesser { image: &self.image, machine, symbols: &self.symbols };
-        if code_gaps(canvas).iter().any(|gap| !guesser.is_padding(gap)) {
+        let mut gaps = code_gaps(canvas);
+        if !gaps.is_empty() {
             match self.go.get_or_init(|| go::Table::of(&self.image)) {
                 Some(table) => golang::paint(canvas, table, machine),
                 None => {
@@ -100,8 +102,9 @@ impl Cfi {
                     table.iter().for_each(|table| table.paint(canvas));
                 }
             }
+            gaps = code_gaps(canvas);
         }
-        for gap in code_gaps(canvas) {
+        for gap in gaps {
             let described_before = self.eh_frame.as_ref().and_then(|table| table.function_before(gap.start));
             let from =
                 if gap.start > canvas.range.start { gap.start } else { described_before.map_or(0, |code| code.end) };
@@ -112,9 +115,9 @@ impl Cfi {
 }
 
 /// The parts of `range` that are code, each with its address.
-fn code_in(image: &Image, range: Range<u64>) -> Vec<(u64, Bytes)> {
+fn code_in(image: &Image, range: Range<u64>) -> impl Iterator<Item = (u64, Bytes)> {
     let segments = image.headers.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD && segment.executable);
-    let parts = segments.filter_map(|segment| {
+    let parts = segments.filter_map(move |segment| {
         let start = range.start.max(segment.address);
         let length = range
             .end
@@ -123,7 +126,7 @@ fn code_in(image: &Image, range: Range<u64>) -> Vec<(u64, Bytes)> {
             .filter(|length| *length > 0)?;
         Some((start, image.segment_content(segment)?.slice(start - segment.address, length)?))
     });
-    parts.take(4).collect()
+    parts.take(4)
 }
 
 /// `e_entry` of a 64-bit file.

@@ -70,7 +70,7 @@ impl Page {
 pub(super) struct Frame {
     pub rule: Rule,
     pub saves: Saves,
-    pub program: Option<Program>,
+    pub program: Option<Box<Program>>,
 }
 
 impl From<Rule> for Frame {
@@ -110,7 +110,13 @@ impl Canvas {
 
     pub fn paint(&mut self, range: Range<u64>, frame: impl Into<Frame>) {
         let (start, end) = (range.start.max(self.range.start), range.end.min(self.range.end));
-        if start < end {
+        if start >= end {
+            return;
+        }
+        if let Some((blank_from, None)) = self.frames.last().filter(|(last, _)| *last <= start) {
+            self.frames.truncate(self.frames.len() - usize::from(*blank_from == start));
+            self.frames.extend([(start, Some(frame.into())), (end, None)]);
+        } else {
             let after = self.at(end).cloned();
             let beyond = self.first_after(end);
             let first = self.frames[..beyond].iter().rposition(|(at, _)| *at < start).map_or(0, |before| before + 1);
@@ -136,7 +142,7 @@ impl Canvas {
         for (address, frame) in [(start, self.at(start))].into_iter().chain(later) {
             let frame = frame.unwrap_or(&unknown);
             if previous.replace(frame) != Some(frame) {
-                page.programs.extend(frame.program.clone().map(|program| (page.rows.len() as u32, program)));
+                page.programs.extend(frame.program.clone().map(|program| (page.rows.len() as u32, *program)));
                 page.rows.push(frame.rule.to_row(address));
                 page.saves.push(frame.saves);
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian, Register,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use object::elf;
@@ -149,13 +149,18 @@ impl Table {
             if range.is_empty() {
                 continue;
             }
-            let program = program_of(row, entry.cie().return_address_register().0, |expression| {
+            let return_register = entry.cie().return_address_register().0;
+            if let Some(frame) = compile(row, return_register, self.machine) {
+                canvas.paint(range, frame);
+                continue;
+            }
+            let program = program_of(row, return_register, |expression| {
                 let bytes = expression.get(section).ok()?.0.slice();
                 (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| bytes.to_vec())
             })?;
             match push_offset_in_stub(&program.cfa) {
                 Some(pushed_at) => super::stubs::paint_lazy_entries(canvas, range, pushed_at),
-                None => canvas.paint(range, compile(program, self.machine)),
+                None => canvas.paint(range, Frame { program: Some(program.into()), ..Kind::Complex.into() }),
             }
         }
         Some(())
@@ -224,34 +229,32 @@ fn push_offset_in_stub(cfa: &Cfa) -> Option<u64> {
     }
 }
 
-/// The one-word form of `program` where there is one.
-fn compile(program: Program, machine: Machine) -> Frame {
-    let recovery = |register| program.registers.iter().find(|(number, _)| *number == register).map(|(_, how)| how);
-    if recovery(program.return_register) == Some(&Recovery::Lost) {
-        return Kind::Root.into();
-    }
+/// The one-word form of `row` where there is one. Nearly every row has it, so this allocates nothing.
+fn compile(row: &UnwindTableRow<usize>, return_register: u16, machine: Machine) -> Option<Frame> {
     let (sp, fp, usual_return) = machine.sp_fp_and_return_registers();
-    let saved_at = |register| match recovery(register) {
-        None => Some(None),
-        Some(Recovery::At(offset)) => Some(Some(*offset)),
-        Some(_) => None,
-    };
-    let one_word = || {
-        let Cfa::Register { register, offset } = program.cfa else { return None };
-        let kind = [(sp, Kind::FromSp), (fp, Kind::FromFp)].into_iter().find(|(base, _)| *base == register)?.1;
-        if program.return_register != usual_return || recovery(sp).is_some() {
-            return None;
+    let (mut return_at, mut fp_at, mut fits) = (None, None, return_register == usual_return);
+    let mut saves = [if machine == Machine::X86_64 { UNCHANGED } else { LOST }; SAVED_REGISTERS.len()];
+    for (Register(register), rule) in row.registers().filter(|(_, rule)| *rule != RegisterRule::SameValue) {
+        match (*register, rule) {
+            (register, RegisterRule::Undefined) if register == return_register => return Some(Kind::Root.into()),
+            (register, RegisterRule::Offset(offset)) if register == usual_return => return_at = Some(*offset),
+            (register, RegisterRule::Offset(offset)) if register == fp => fp_at = Some(*offset),
+            (register, _) if [sp, fp, usual_return].contains(&register) => fits = false,
+            (register, rule) => {
+                if let Some(index) = SAVED_REGISTERS.iter().position(|saved| *saved == register) {
+                    saves[index] = match rule {
+                        _ if machine != Machine::X86_64 => LOST,
+                        RegisterRule::Offset(offset @ -2000..0) if offset % 8 == 0 => (-offset / 8) as u8,
+                        _ => LOST,
+                    };
+                }
+            }
         }
-        Rule::with_offsets(kind, offset, saved_at(usual_return)?, saved_at(fp)?)
+    }
+    let (kind, offset) = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } if fits && register.0 == sp => (Kind::FromSp, offset),
+        CfaRule::RegisterAndOffset { register, offset } if fits && register.0 == fp => (Kind::FromFp, offset),
+        _ => return None,
     };
-    let Some(rule) = one_word() else {
-        return Frame { program: Some(program), ..Kind::Complex.into() };
-    };
-    let saves = SAVED_REGISTERS.map(|register| match saved_at(register) {
-        _ if machine != Machine::X86_64 => LOST,
-        Some(None) => UNCHANGED,
-        Some(Some(offset @ -2000..0)) if offset % 8 == 0 => (-offset / 8) as u8,
-        _ => LOST,
-    });
-    Frame { rule, saves, program: None }
+    Some(Frame { rule: Rule::with_offsets(kind, offset, return_at, fp_at)?, saves, program: None })
 }

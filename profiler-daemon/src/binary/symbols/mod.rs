@@ -6,6 +6,7 @@ mod table;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::mem::replace;
 
 use object::elf;
 
@@ -47,6 +48,8 @@ struct Entry {
     local: bool,
     /// The symbol of an ifunc is at its resolver, not at the code that calls reach.
     ifunc: bool,
+    /// Whether any entry before it reaches beyond its start.
+    overlaps: bool,
 }
 
 impl Symbols {
@@ -80,6 +83,11 @@ impl Symbols {
         symbols.entries.sort_unstable_by_key(|entry| entry.start);
         extent::settle_unsized(&mut symbols.entries, image);
         symbols.entries.shrink_to_fit();
+        let mut reach = 0;
+        for entry in &mut symbols.entries {
+            entry.overlaps = reach > entry.start;
+            reach = reach.max(entry.start.saturating_add(entry.size.into()));
+        }
         symbols
     }
 
@@ -108,6 +116,7 @@ impl Symbols {
             table: self.strings.len() as u8,
             local: symbol.local,
             ifunc: symbol.kind == elf::STT_GNU_IFUNC,
+            overlaps: false,
         }));
         self.strings.push(table.strings);
     }
@@ -116,7 +125,8 @@ impl Symbols {
     pub fn covering(&self, elf_address: u64) -> Option<Symbol<'_>> {
         let after = self.entries.partition_point(|entry| entry.start <= elf_address);
         let nearest_first = self.entries.get(..after)?.iter().rev().take(MAX_NEIGHBOURS);
-        let mut covering = nearest_first.filter(|entry| elf_address - entry.start < u64::from(entry.size)).peekable();
+        let in_reach = nearest_first.scan(true, |goes_on, entry| replace(goes_on, entry.overlaps).then_some(entry));
+        let mut covering = in_reach.filter(|entry| elf_address - entry.start < u64::from(entry.size)).peekable();
         let start = covering.peek()?.start;
         let aliases = covering.take_while(|entry| entry.start == start);
         self.symbol(aliases.max_by_key(|entry| self.merit(entry))?)

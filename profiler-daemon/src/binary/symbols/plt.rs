@@ -3,9 +3,9 @@
 //! Linkers order their stubs differently, so each stub is decoded: it jumps through a slot of the GOT, and the
 //! relocation of that slot names the function.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use object::elf;
 
 use super::table::Table;
@@ -30,7 +30,7 @@ impl Stubs {
     }
 
     pub fn of(image: &Image, symbols: &Symbols) -> Self {
-        let mut by_slot = HashMap::new();
+        let mut by_slot = HashMap::default();
         for section in sections(image) {
             let Ok(code) = image.content(section, 0) else { continue };
             match image.headers.machine {

@@ -66,6 +66,13 @@ proptest! {
     }
 
     #[test]
+    fn folded_stacks_are_distinct_and_in_byte_order(profile in profile("[a!z]{1,2}")) {
+        let text = shown(&profile, Format::Folded);
+        let stacks = text.lines().map(|line| line.rsplit_once(' ').unwrap().0);
+        prop_assert!(stacks.is_sorted_by(|one, next| one < next), "{text}");
+    }
+
+    #[test]
     fn a_symbols_file_gives_the_names_back(profile in profile(TIDY)) {
         let file = written(|out| symbols_file::write(&profile, out));
         let mut raw = profile.clone();

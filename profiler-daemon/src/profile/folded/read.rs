@@ -1,81 +1,12 @@
-//! Folded stacks: `comm;root;…;leaf COUNT`, one line a stack.
-
-use std::{collections::BTreeMap, io::Write};
+//! Reading folded stacks, as other tools and editors leave them too.
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 
-use super::{
-    Builder, Detail, Frame, FrameId, FrameKind, FrameName, KERNEL, Line, Profile, StackId, TRUNCATED, UNKNOWN,
-    ValueType, frame_names, label, printable, text::Lines,
+use super::{COMMENT, INLINED_MARK, JIT_MARK, KERNEL_MARK};
+use crate::profile::{
+    Builder, Frame, FrameId, FrameKind, Line, Profile, StackId, TRUNCATED, ValueType, printable, text::Lines,
 };
-
-const KERNEL_MARK: &str = "_[k]";
-const INLINED_MARK: &str = "_[i]";
-const JIT_MARK: &str = "_[j]";
-
-/// Lines that start so are comments to the tools that read this format.
-const COMMENT: &str = "# ";
-
-pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
-    Ok(stacks(profile, detail).iter().try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))?)
-}
-
-/// Writes `stack BASE NEW`, which FlameGraph and inferno draw as a differential graph.
-pub fn write_diff(base: &Profile, new: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
-    let pairs = paired_stacks(base, new, detail);
-    Ok(pairs.iter().try_for_each(|(stack, (base, new))| writeln!(out, "{stack} {base} {new}"))?)
-}
-
-/// The text of each stack with its count, in byte order.
-pub(super) fn stacks(profile: &Profile, detail: Detail) -> BTreeMap<String, i64> {
-    let count = profile.count();
-    let frames: Vec<String> = profile.frames.iter().map(|frame| frame_text(profile, frame, detail)).collect();
-    let mut sums = BTreeMap::<String, i64>::new();
-    for sample in &profile.samples {
-        let comm = label(profile.labels_of(sample), "comm").filter(|comm| !comm.is_empty());
-        let comm = comm.map(|comm| printable(comm).replace(';', ":"));
-        let entries = comm.iter().chain(profile.along_stack(sample, &frames).rev());
-        let mut stack = entries.map(String::as_str).collect::<Vec<_>>().join(";");
-        // A process may give itself a name with which readers would pass its line over.
-        match stack.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
-            "" => stack = UNKNOWN.into(),
-            start if start == "#" || start.starts_with(COMMENT) => stack = stack.replacen('#', "#\u{a0}", 1),
-            _ => {}
-        }
-        let sum = sums.entry(stack).or_default();
-        *sum = sum.saturating_add(sample.value(count.column));
-    }
-    sums.retain(|_, sum| {
-        *sum = count.of(*sum);
-        *sum != 0
-    });
-    sums
-}
-
-/// The text of each stack with its counts in `base` and in `new`.
-pub(super) fn paired_stacks(base: &Profile, new: &Profile, detail: Detail) -> BTreeMap<String, (i64, i64)> {
-    let mut pairs: BTreeMap<_, _> =
-        stacks(base, detail).into_iter().map(|(stack, count)| (stack, (count, 0))).collect();
-    for (stack, count) in stacks(new, detail) {
-        pairs.entry(stack).or_default().1 = count;
-    }
-    pairs
-}
-
-fn frame_text(profile: &Profile, frame: &Frame, detail: Detail) -> String {
-    let marked = |name: FrameName| {
-        let mark = match name.kind {
-            _ if frame.lines.is_empty() => "",
-            _ if name.inlined => INLINED_MARK,
-            FrameKind::Kernel if name.text != KERNEL => KERNEL_MARK,
-            FrameKind::Jit => JIT_MARK,
-            _ => "",
-        };
-        name.text.replace(';', ":") + mark
-    };
-    frame_names(profile, frame, detail).into_iter().map(marked).collect::<Vec<_>>().join(";")
-}
 
 /// Reads folded stacks as samples. Nothing tells a process's name from another tool's root function, so the first
 /// entry of a line becomes a frame like the rest.

@@ -1,0 +1,16 @@
+//! Folded stacks: `comm;root;…;leaf COUNT`, one line a stack.
+
+mod read;
+mod write;
+
+pub use self::{
+    read::read,
+    write::{Stacks, write, write_diff},
+};
+
+const KERNEL_MARK: &str = "_[k]";
+const INLINED_MARK: &str = "_[i]";
+const JIT_MARK: &str = "_[j]";
+
+/// Lines that start so are comments to the tools that read this format.
+const COMMENT: &str = "# ";
