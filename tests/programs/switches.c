@@ -1,5 +1,6 @@
 /* Code that leaves the ordinary stack, or misleads a walk over it; argv[1] picks one case. */
 #define _GNU_SOURCE
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -11,6 +12,10 @@ KEEP void hot(long ms) { SPIN(ms); }
 
 /* vfork keeps its return address in a register, since the child overwrites the stack that they share. */
 KEEP void call_vfork(void) {
+    /* On one CPU, since the kernel's accounting charges a process for the time that an idle CPU takes to wake. */
+    cpu_set_t only = {0};
+    CPU_SET(sched_getcpu(), &only);
+    sched_setaffinity(0, sizeof only, &only);
     for (long end = cpu_ms() + 500; cpu_ms() < end;) {
         if (!vfork()) _exit(0);
         wait(NULL);

@@ -38,7 +38,7 @@ impl Scratch {
         let output = self.sh(&format!("{} --no-demangle --output-style=JSON --obj={file} < addresses", tool.display()));
         let frame = |frame: &serde_json::Value| SourceFrame {
             function: frame["FunctionName"].as_str().unwrap().into(),
-            file: frame["FileName"].as_str().unwrap().into(),
+            file: without_doubled_folder(frame["FileName"].as_str().unwrap()).into(),
             line: frame["Line"].as_u64().unwrap() as u32,
         };
         let answers = output.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
@@ -69,6 +69,12 @@ pub fn code_addresses(scratch: &Scratch, file: &str, count: usize) -> Vec<u64> {
     let mut addresses = random.choose_multiple(numbers[1]..numbers[1] + numbers[0], count);
     random.shuffle(&mut addresses);
     addresses
+}
+
+/// LLVM 14 puts a relative compilation folder of DWARF 5 before itself: `./elf/./elf/dl-addr.c`.
+fn without_doubled_folder(path: &str) -> &str {
+    let second_copy = path.find("/./").map(|slash| path.split_at(slash + 1));
+    second_copy.filter(|(folder, rest)| rest.starts_with(folder)).map_or(path, |(_, rest)| rest)
 }
 
 /// The newest that is installed.
