@@ -105,7 +105,7 @@ impl fmt::Display for Selector {
 
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
+        self.source == other.source || self.is_empty() && other.is_empty()
     }
 }
 
