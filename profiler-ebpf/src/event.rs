@@ -24,17 +24,16 @@ pub fn on_event(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn take(context: *mut c_void) -> Counter {
-    let task = Task::current();
     let mut pid = 0;
     if bpf_get_current_pid_tgid() == 0 {
-        if !is_serving_interrupt(context, task) {
+        if !is_serving_interrupt(context) {
             return Counter::Idle;
         }
         if config!(scope) != SCOPE_ALL || config!(pid_namespace) != 0 {
             return Counter::OutOfScope;
         }
     } else {
-        pid = scope::pid_in_scope(task.leader());
+        pid = scope::pid_in_scope();
         if pid == 0 {
             return Counter::OutOfScope;
         }
@@ -56,7 +55,9 @@ fn take(context: *mut c_void) -> Counter {
 
 /// Interrupts run on a stack of their own, so an idle task that is off its stack is doing work.
 #[inline(always)]
-fn is_serving_interrupt(context: *mut c_void, idle: Task) -> bool {
-    let sp = context_word(context, ARCH.pt_regs.sp);
-    sp < idle.field(config!(offsets.task_stack)) || sp > kernel::user_registers_address()
+fn is_serving_interrupt(context: *mut c_void) -> bool {
+    // Every kernel stack is larger, and the idle loop needs less, so most ticks are spared a read of cold memory.
+    const SURELY_OWN_BYTES: u64 = 8 << 10;
+    let (sp, top) = (context_word(context, ARCH.pt_regs.sp), kernel::user_registers_address());
+    sp > top || top - sp > SURELY_OWN_BYTES && sp < Task::current().field(config!(offsets.task_stack))
 }

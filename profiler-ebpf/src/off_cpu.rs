@@ -100,7 +100,7 @@ fn begin_wait(task: Task, state: u32, now: u64) {
     };
     if now.wrapping_sub(wait.scope_checked) > SCOPE_NANOS {
         wait.scope_checked = now;
-        wait.pid = scope::pid_in_scope(task.leader());
+        wait.pid = scope::pid_in_scope();
     }
     if wait.pid == 0 {
         return;
@@ -141,12 +141,11 @@ fn sample_ended_wait(context: *mut c_void) {
     if core::mem::take(&mut ended.tid) != bpf_get_current_pid_tgid() as u32 {
         return;
     }
-    let task = Task::current();
-    let pid = scope::pid_in_scope(task.leader());
+    let pid = scope::pid_in_scope();
     if pid == 0 {
         return count(Lane::OffCpu, Counter::OutOfScope);
     }
-    let queued = run_delay(task).wrapping_sub(ended.run_delay).min(ended.nanos);
+    let queued = run_delay(Task::current()).wrapping_sub(ended.run_delay).min(ended.nanos);
     // Only waits of about a second or less are reweighted, so the product fits.
     let queued_weight = if ended.weight == ended.nanos { queued } else { queued * ended.weight / ended.nanos.max(1) };
     let (time, kind, weight) = (kernel::now(), ended.kind as u8, ended.weight);

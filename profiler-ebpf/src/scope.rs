@@ -1,6 +1,8 @@
 //! Which processes are profiled, and under which PID the daemon knows them.
 
-use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{
+    EbpfContext, helpers::bpf_get_current_pid_tgid, macros::raw_tracepoint, programs::RawTracePointContext,
+};
 use profiler_common::{
     config::{SCOPE_CGROUP, SCOPE_PROCESSES},
     shelf::Words,
@@ -15,10 +17,13 @@ use crate::{
 const MAX_NAMESPACE_DEPTH: u32 = 32;
 const MAX_CGROUP_DEPTH: u32 = 32;
 
-/// The PID of the process that `leader` leads, if it is in scope, else 0.
+/// The PID of the current process, if it is in scope, else 0.
 #[inline(never)]
-pub fn pid_in_scope(leader: Task) -> u32 {
-    let pid = visible_pid(leader);
+pub fn pid_in_scope() -> u32 {
+    let pid = match config!(pid_namespace) {
+        0 => (bpf_get_current_pid_tgid() >> 32) as u32,
+        _ => visible_pid(Task::current().leader()),
+    };
     let in_scope = match config!(scope) {
         SCOPE_PROCESSES => is_listed(pid),
         SCOPE_CGROUP => is_in_cgroup(Task::current()),

@@ -27,7 +27,7 @@ pub use debug_file::find as find_debug_file;
 pub use demangle::{Demangle, demangle};
 pub use error::Error;
 pub use files::{Files, LocalFiles, Root};
-pub use identity::{Identity, hex};
+pub use identity::{Identity, Segment, hex};
 pub use image::{Image, Section};
 pub use interpreter::Interpreter;
 pub use names::{NameInfo, NameOptions, Names};

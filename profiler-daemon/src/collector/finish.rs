@@ -4,8 +4,8 @@ use profiler_common::record::{KIND_EVENT, KIND_SLEEPING, KIND_UNINTERRUPTIBLE};
 
 use super::accumulator::{Accumulator, FrameKey, LabelKey, UsedFile};
 use crate::{
-    binary::hex,
-    profile::{self, Builder, Frame, FrameId, FrameKind, Labels, Line, Mapping, Profile, TRUNCATED},
+    binary::{Segment, hex},
+    profile::{self, Builder, Frame, FrameId, FrameKind, Labels, Line, Mapping, MappingId, Profile, TRUNCATED},
     symbols::{KERNEL_TEXT_BYTES, KernelName, KernelNames},
 };
 
@@ -31,9 +31,14 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
     if let Some(main) = main_binary(counted) {
         builder.mapping(main);
     }
+    let mut mappings = foldhash::HashMap::default();
     let mut finish_frame = |(key, kernel_name): (&FrameKey, &Option<Box<KernelName>>)| {
         let frame = match *key {
-            FrameKey::Native { file, address } => native_frame(&mut builder, &counted.files[file as usize], address),
+            FrameKey::Native { file, address } => {
+                let used = &counted.files[file as usize];
+                let mapping = mappings.entry((file, segment_at(used, address).map(|segment| segment.address)));
+                native_frame(used, address, *mapping.or_insert_with(|| builder.mapping(mapping_of(used, address))))
+            }
             FrameKey::Kernel { address, .. } => match kernel_name {
                 Some(name) => kernel_frame(&mut builder, name),
                 None => kernel_frame(&mut builder, &kernel.name(address)),
@@ -134,12 +139,16 @@ fn main_binary(counted: &Accumulator) -> Option<Mapping> {
     Some(mapping_of(main, main.file.elf.as_ref()?.identity.segments.first()?.address))
 }
 
+fn segment_at(used: &UsedFile, address: u64) -> Option<&Segment> {
+    let segments = &used.file.elf.as_ref()?.identity.segments;
+    segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.file_size)
+}
+
 fn mapping_of(used: &UsedFile, address: u64) -> Mapping {
     let path = used.file.path.clone();
     let identity = used.file.elf.as_ref().map(|elf| &elf.identity);
     let build_id = identity.and_then(|identity| identity.build_id.as_deref()).map(hex).unwrap_or_default().into();
-    let segments = identity.into_iter().flat_map(|identity| &identity.segments);
-    match segments.into_iter().find(|segment| address.wrapping_sub(segment.address) < segment.file_size) {
+    match segment_at(used, address) {
         Some(segment) => {
             let (start, limit) = (segment.address, segment.address.saturating_add(segment.file_size));
             Mapping { path, build_id, start, limit, file_offset: segment.file_offset }
@@ -149,12 +158,12 @@ fn mapping_of(used: &UsedFile, address: u64) -> Mapping {
     }
 }
 
-fn native_frame(builder: &mut Builder, used: &UsedFile, address: u64) -> Frame {
+fn native_frame(used: &UsedFile, address: u64, mapping: MappingId) -> Frame {
     let binary = used.binary.as_ref().map(|binary| binary.borrow());
     let name = binary.as_ref().and_then(|binary| binary.name(address));
     Frame {
         kind: FrameKind::Native,
-        mapping: Some(builder.mapping(mapping_of(used, address))),
+        mapping: Some(mapping),
         address,
         function_start: name.and_then(|name| name.function_start),
         lines: name.map(|name| name.lines.to_vec()).unwrap_or_default(),

@@ -107,14 +107,14 @@ pub const TIMED: &[Workload] = &[
     Workload {
         name: "redis",
         client: Some(Client {
-            load: "redis-benchmark -p $PORT -q -P 16 -r 100000 -n $((DURATION * 50000)) -t set,get,incr,lpush,lpop,sadd,hset",
+            load: "redis-benchmark -p $PORT -q -P 16 -r 100000 -n $((DURATION * 120000)) -t set,get,incr,lpush,lpop,sadd,hset",
             ..REDIS_CLIENT
         }),
         ..REDIS
     },
     Workload {
         name: "clang",
-        subject: "clang -O0 -g -w -c $SQLITE/sqlite3.c; clang -O2 -w -c $ZSTD/compress/zstd_compress.c",
+        subject: "clang -O0 -g -w -c $SQLITE/sqlite3.c; clang -O2 -w -c $ZSTD/compress/zstd_{compress,opt,*fast}.c",
         ..CLANG
     },
     Workload {

@@ -104,12 +104,13 @@ pub fn scaling(kit: &Kit, _: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The samples and processes of 256 busy cores at 97 Hz, from this machine's few at a higher rate.
+/// The samples and processes of 256 busy cores at 97 Hz, from this machine's few at a higher rate. That rate leaves
+/// room for the ticks that land on the daemon, which is out of scope.
 pub fn large_host(kit: &Kit, _: &Args) -> Result<()> {
     head("The load of a 256-core host");
     let (workload, cpus) = (CROWD.prepare(0)?, thread::available_parallelism()?);
     for budget in ["256MiB", "1GiB"] {
-        let config = &format!("frequency = {}\ncpu_ceiling_percent = 0\nmemory_budget = \"{budget}\"", 25_000 / cpus);
+        let config = &format!("frequency = {}\ncpu_ceiling_percent = 0\nmemory_budget = \"{budget}\"", 31_000 / cpus);
         let watch = Watch { config, round_seconds: 15, warm_rounds: 1, rounds: 2 };
         workload.set_subject(&format!("./crowd 5000 1000 30 {cpus} {}", watch.seconds()))?;
         watch.run(kit, &workload, &format!("5,000 processes, 1,000 stacks, {budget}"))?;
