@@ -138,7 +138,7 @@ fn file_mib(database: &Path) -> u64 {
 fn repeat(database: &Path, time: Range<i64>) -> Result<()> {
     let connection = rusqlite::Connection::open(database)?;
     let ids: i64 = connection.query_row(
-        "SELECT max(id) - min(id) + 1 FROM spans WHERE start_nanos >= ?",
+        "SELECT (SELECT max(id) FROM spans) - min(id) + 1 FROM spans WHERE start_nanos >= ?",
         [time.start],
         |row| row.get(0),
     )?;
