@@ -59,5 +59,6 @@ fn is_serving_interrupt(context: *mut c_void) -> bool {
     // Every kernel stack is larger, and the idle loop needs less, so most ticks are spared a read of cold memory.
     const SURELY_OWN_BYTES: u64 = 8 << 10;
     let (sp, top) = (context_word(context, ARCH.pt_regs.sp), kernel::user_registers_address());
-    sp > top || top - sp > SURELY_OWN_BYTES && sp < Task::current().field(config!(offsets.task_stack))
+    // To the verifier `top` is a pointer, which may be compared but not subtracted from.
+    sp > top || sp.wrapping_add(SURELY_OWN_BYTES) < top && sp < Task::current().field(config!(offsets.task_stack))
 }
