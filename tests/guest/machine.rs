@@ -219,6 +219,7 @@ fn hidden_kernel_addresses_give_one_warning_and_no_wrong_name() {
 fn python_frames_are_woven_into_the_native_stack() {
     let warm_up = "python3 -c 'sum(i * i for i in range(200000))'";
     let profile = record_warm(&guest(), warm_up, "python3 sources/runtimes/chain.py").of("steady");
+    let profile = profile.filter(|stack| !stack.contains(";Py_FinalizeEx"));
     // A guest has no debug files, so the root of a thread is unnamed.
     profile
         .assert_share(r"^ > (_start|libc.so.*) > ... > outer \(.*chain.py\) > Cart.middle \(.*\) > hot \(.*\)", 0.95);

@@ -41,7 +41,7 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Command { name: "perf", package: "linux-perf" }),
     // Looking at what is loaded in the kernel.
     (Ordinary, Command { name: "bpftool", package: "bpftool" }),
-    // Names.
+    // Names, and an assembler for arm64.
     (Ordinary, Apt(&["llvm", "libc6-dbg", "dwz", "debuginfod", "iproute2"])),
     (Full, Conda { name: "libstdcxx", packages: &["libstdcxx=16.2.0"] }),
     // Formats and exporters.

@@ -8,7 +8,7 @@ use std::{cell::OnceCell, ops::Range};
 use memchr::memmem;
 use profiler_common::unwind::{Kind, Rule};
 
-use super::{Machine, page::Canvas};
+use super::{Machine, frameless, page::Canvas};
 use crate::binary::{Image, Symbols};
 
 /// How far into a function its prologue may be, and how far back to look for one in code without symbols.
@@ -70,7 +70,8 @@ impl Guesser<'_> {
             let head = self.code(symbol.start, symbol.size.min(PROLOGUE_BYTES));
             let prologue = self.prologues(&head).next();
             // V8's built-ins run in the frames of JavaScript functions, which always keep the chain.
-            let keeps_chain = prologue.is_some() || symbol.name.starts_with("Builtins_");
+            let is_built_in = symbol.name.starts_with("Builtins_");
+            let keeps_chain = prologue.is_some() || is_built_in;
             canvas.paint(address..end, if keeps_chain { Kind::FramePointer } else { Kind::Unknown });
             match prologue {
                 Some(at) => {
@@ -84,6 +85,13 @@ impl Guesser<'_> {
                     self.paint_entry_of_function(canvas, symbol.start)
                 }
                 None => {}
+            }
+            if self.machine == Machine::Aarch64 && !symbol.name.contains(".cold") && !is_built_in {
+                let code = self.code(symbol.start, symbol.size.min(LONGEST_FUNCTION_BYTES));
+                let instructions = frameless::offsets(&code).map(|offset| symbol.start + offset);
+                for at in instructions.filter(|at| (address..end).contains(at)) {
+                    canvas.paint(at..at + 4, self.machine.frameless(0));
+                }
             }
             address = end;
         }

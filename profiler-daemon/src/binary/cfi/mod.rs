@@ -1,5 +1,6 @@
 //! Compiles what a file says about its stack frames into unwind rules, on demand.
 
+mod frameless;
 mod golang;
 mod guess;
 mod page;
