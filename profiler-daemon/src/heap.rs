@@ -9,3 +9,14 @@ pub fn trim() {
         libc::malloc_trim(0);
     }
 }
+
+/// Bounds what [`trim`] cannot reach: the free end of each further thread's arena. Left alone, glibc raises that bound
+/// with the largest block ever freed, up to 64 MiB.
+#[allow(unsafe_code)]
+pub fn keep_little_spare() {
+    #[cfg(target_env = "gnu")]
+    for threshold in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: it takes no pointer, and any value leaves the allocator sound.
+        unsafe { libc::mallopt(threshold, 1 << 20) };
+    }
+}

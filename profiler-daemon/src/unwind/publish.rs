@@ -19,7 +19,9 @@ pub fn process_table(table: &ProcTable, runtime: &[u64], watermark: Time) -> (Ve
     words.iter_mut().skip(RUNTIME as usize).zip(runtime).for_each(|(word, value)| *word = *value);
     let mut is_partial = false;
     let process = table.process.borrow();
-    let entries = process.space.current().iter().flat_map(|mapping| {
+    // /proc also lists `[vsyscall]`, at a kernel address, which the kernel's search would take for the lowest.
+    let searchable = process.space.current().iter().filter(|mapping| mapping.range.start < 1 << 63);
+    let entries = searchable.flat_map(|mapping| {
         let is_unsettled = mapping.replaced_code && watermark < mapping.since + SETTLING_NANOS;
         is_partial |= is_unsettled;
         if is_unsettled { Vec::new() } else { entries_of(mapping, table.code.get(&mapping.id)) }
