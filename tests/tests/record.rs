@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use profiler_tests::{Cgroup, Child, Daemon, Folded, Recorder, Scratch, Signal, wait_until};
+use profiler_tests::{Cgroup, Child, Daemon, Folded, Metrics, Recorder, Scratch, Signal, wait_until};
 
 const CHAIN: &str = "main > outer > middle > hot";
 const FOR_EVER: u32 = 1_000_000;
@@ -81,11 +81,14 @@ fn ctrl_c_ends_the_command_and_keeps_the_profile() {
 fn a_duration_ends_the_recording_and_leaves_the_process_alone() {
     let scratch = programs();
     let mut program = scratch.spawn(&format!("exec ./inside {FOR_EVER}"));
-    let args = ["-F", "997", "--duration", "2s", "--pid", &program.pid().to_string()];
+    let args = ["-F", "997", "--duration", "2s", "--stats", "stats", "--pid", &program.pid().to_string()];
     let profile = Recorder::start(&scratch, &args).wait();
     profile.assert_share(CHAIN, 0.95);
     assert!(profile.total() >= 100, "{profile}");
     assert!(program.status().is_none());
+    // Its mappings come from /proc, and must serve the kernel as well as those that were seen being made.
+    let copies = Metrics { text: scratch.read("stats") }.sum("profilerd_stack_copies_total");
+    assert!(copies < profile.total() as f64 / 4.0, "{copies} copies for {} samples", profile.total());
 }
 
 #[test]
