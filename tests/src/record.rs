@@ -8,8 +8,9 @@ use crate::{Folded, Outcome, Scratch, profilerd_path};
 pub const RATE_HZ: u32 = 997;
 
 /// Samples over expected samples. A clock tick also lands on time that a hypervisor or an interrupt took from the
-/// process, which its accounting leaves out, so there is more room above than below.
-const DELIVERED: RangeInclusive<f64> = 0.95..=1.15;
+/// process, which its accounting leaves out; and a virtual CPU that stands still misses ticks that may be charged.
+/// Recordings of a second feel both, so `basic.rs` holds a long one to 3%.
+const DELIVERED: RangeInclusive<f64> = 0.9..=1.15;
 
 /// A recorded profile, which it dereferences to.
 pub struct Recording {
@@ -52,6 +53,7 @@ impl Recording {
     pub fn assert_delivered(&self) {
         let (total, seconds) = (self.total(), self.cpu_seconds);
         assert!(DELIVERED.contains(&self.delivered()), "{total} samples for {seconds:.3} s of CPU\n{}", self.stderr);
+        assert!(self.stderr.contains(", 0 lost."), "{}", self.stderr);
     }
 }
 
