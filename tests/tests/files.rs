@@ -133,7 +133,9 @@ fn files_are_parsed_without_privileges() {
 fn a_build_of_the_same_length_and_time_that_is_copied_over_it_lends_no_name() {
     let scratch = with_twins();
     scratch.sh("touch -d @1 a b; cp -p a app");
-    let profile = scratch.record(&[], "for i in $(seq 20); do ./app 20; cp -p b app; sleep 0.05; cp -p a app; done");
+    // Whether a brief run is named before the overwriting is a race, so only the last run must be.
+    let script = "for i in $(seq 20); do ./app 20; cp -p b app; sleep 0.05; cp -p a app; done; ./app 200";
+    let profile = scratch.record(&[], script);
     profile.of("app").assert_absent("hot_b");
     assert!(profile.of("app").count("hot_a") > 0);
 }
