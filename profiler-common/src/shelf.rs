@@ -11,6 +11,8 @@ pub const DIRECTORY_SLOTS: u32 = 16 << 10;
 /// The longest entry, without its key.
 pub const MAX_ENTRY_WORDS: u32 = (1 << SEARCH_STEPS) - 1;
 const SEARCH_STEPS: u32 = 13;
+/// [`last_at_or_before`] compares by the sign of a difference, so it would take a position from here on for the lowest.
+pub const POSITION_LIMIT: u64 = 1 << 63;
 
 /// The array that holds a shelf.
 pub trait Words {
@@ -70,8 +72,8 @@ pub fn find(shelf: &impl Words, key: u64) -> Option<Entry> {
 
 /// Among `count` sorted items, the index of the last whose `position` is at most `target`, else 0.
 ///
-/// Positions are below 2⁶³. The choice is arithmetic, which spares the verifier a path for each outcome and the
-/// processor a misprediction.
+/// Positions are below [`POSITION_LIMIT`]. The choice is arithmetic, which spares the verifier a path for each outcome
+/// and the processor a misprediction.
 #[inline(always)]
 pub fn last_at_or_before(count: u32, target: u64, position: impl Fn(u32) -> u64) -> u32 {
     let (mut low, mut left) = (0u32, count);

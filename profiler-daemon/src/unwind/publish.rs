@@ -1,6 +1,9 @@
 //! What the kernel is told of a process.
 
-use profiler_common::process_table::{EXCLUDED, GENERATED_CODE, MAPPINGS, MAX_MAPPINGS, RUNTIME, TIME};
+use profiler_common::{
+    process_table::{EXCLUDED, GENERATED_CODE, MAPPINGS, MAX_MAPPINGS, RUNTIME, TIME},
+    shelf::POSITION_LIMIT,
+};
 
 use crate::{
     clock::Time,
@@ -19,8 +22,8 @@ pub fn process_table(table: &ProcTable, runtime: &[u64], watermark: Time) -> (Ve
     words.iter_mut().skip(RUNTIME as usize).zip(runtime).for_each(|(word, value)| *word = *value);
     let mut is_partial = false;
     let process = table.process.borrow();
-    // /proc also lists `[vsyscall]`, at a kernel address, which the kernel's search would take for the lowest.
-    let searchable = process.space.current().iter().filter(|mapping| mapping.range.start < 1 << 63);
+    // /proc also lists `[vsyscall]`, at a kernel address.
+    let searchable = process.space.current().iter().filter(|mapping| mapping.range.start < POSITION_LIMIT);
     let entries = searchable.flat_map(|mapping| {
         let is_unsettled = mapping.replaced_code && watermark < mapping.since + SETTLING_NANOS;
         is_partial |= is_unsettled;
