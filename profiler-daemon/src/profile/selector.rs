@@ -85,7 +85,7 @@ impl FromStr for Selector {
                 more => more.strip_prefix(',').ok_or_else(|| SelectorError(format!("no comma before {more:?}")))?,
             };
         }
-        Ok(Self { source: source.into(), matchers })
+        Ok(if matchers.is_empty() { Self::default() } else { Self { source: source.into(), matchers } })
     }
 }
 
@@ -105,7 +105,7 @@ impl fmt::Display for Selector {
 
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
-        self.source == other.source || self.is_empty() && other.is_empty()
+        self.source == other.source
     }
 }
 

@@ -71,6 +71,8 @@ impl Guesser<'_> {
             let prologue = self.prologues(&head).next();
             // V8's built-ins run in the frames of JavaScript functions, which always keep the chain.
             let is_built_in = symbol.name.starts_with("Builtins_");
+            // A function's cold part is entered by a jump, with the frame in place.
+            let is_called = !is_built_in && !symbol.name.contains(".cold");
             let keeps_chain = prologue.is_some() || is_built_in;
             canvas.paint(address..end, if keeps_chain { Kind::FramePointer } else { Kind::Unknown });
             match prologue {
@@ -81,12 +83,10 @@ impl Guesser<'_> {
                         symbol.start + at.start as u64..symbol.start + at.end as u64,
                     );
                 }
-                None if !keeps_chain && !symbol.name.contains(".cold") => {
-                    self.paint_entry_of_function(canvas, symbol.start)
-                }
+                None if is_called => self.paint_entry_of_function(canvas, symbol.start),
                 None => {}
             }
-            if self.machine == Machine::Aarch64 && !symbol.name.contains(".cold") && !is_built_in {
+            if self.machine == Machine::Aarch64 && is_called {
                 let code = self.code(symbol.start, symbol.size.min(LONGEST_FUNCTION_BYTES));
                 let instructions = frameless::offsets(&code).map(|offset| symbol.start + offset);
                 for at in instructions.filter(|at| (address..end).contains(at)) {

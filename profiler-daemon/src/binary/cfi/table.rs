@@ -233,7 +233,9 @@ fn push_offset_in_stub(cfa: &Cfa) -> Option<u64> {
 fn compile(row: &UnwindTableRow<usize>, return_register: u16, machine: Machine) -> Option<Frame> {
     let (sp, fp, usual_return) = machine.sp_fp_and_return_registers();
     let (mut return_at, mut fp_at, mut fits) = (None, None, return_register == usual_return);
-    let mut saves = [if machine == Machine::X86_64 { UNCHANGED } else { LOST }; SAVED_REGISTERS.len()];
+    let (tracked, unmentioned) =
+        if machine == Machine::X86_64 { (&SAVED_REGISTERS[..], UNCHANGED) } else { (&[][..], LOST) };
+    let mut saves = [unmentioned; SAVED_REGISTERS.len()];
     for (Register(register), rule) in row.registers().filter(|(_, rule)| *rule != RegisterRule::SameValue) {
         match (*register, rule) {
             (register, RegisterRule::Undefined) if register == return_register => return Some(Kind::Root.into()),
@@ -241,9 +243,8 @@ fn compile(row: &UnwindTableRow<usize>, return_register: u16, machine: Machine) 
             (register, RegisterRule::Offset(offset)) if register == fp => fp_at = Some(*offset),
             (register, _) if [sp, fp, usual_return].contains(&register) => fits = false,
             (register, rule) => {
-                if let Some(index) = SAVED_REGISTERS.iter().position(|saved| *saved == register) {
+                if let Some(index) = tracked.iter().position(|saved| *saved == register) {
                     saves[index] = match rule {
-                        _ if machine != Machine::X86_64 => LOST,
                         RegisterRule::Offset(offset @ -2000..0) if offset % 8 == 0 => (-offset / 8) as u8,
                         _ => LOST,
                     };
