@@ -1,6 +1,12 @@
-//! The C allocator's free memory.
+//! What a process's heap takes, and the C allocator's free memory.
 
-/// Gives it back to the kernel. glibc would keep what a burst of work used, which counts against the memory budget.
+/// The memory of a process that no file backs; 0 for one that has gone.
+pub fn resident_bytes(pid: u32) -> u64 {
+    let pages = procfs::process::Process::new(pid as i32).and_then(|process| process.statm());
+    pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+}
+
+/// Gives free memory back to the kernel. glibc would keep what a burst of work used, which counts against the budget.
 #[allow(unsafe_code)]
 pub fn trim() {
     // SAFETY: it takes no pointer, and locks each arena itself.

@@ -23,6 +23,12 @@ pub struct Round {
     pub off_cpu: Option<Arc<Profile>>,
 }
 
+impl Round {
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        [Some(&*self.cpu), self.off_cpu.as_deref()].into_iter().flatten()
+    }
+}
+
 /// The running collector. A receiver fails when the collector stops first.
 pub trait Live: Send + Sync {
     /// `Err` with the reason until sampling runs.
@@ -33,6 +39,12 @@ pub trait Live: Send + Sync {
 
     /// The profiles of the next `duration`, gathered beside the round's. Dropping the receiver cancels it.
     fn capture(&self, duration: Duration) -> oneshot::Receiver<Round>;
+
+    /// How much of the memory budget the daemon, its helpers and its maps leave unused at this moment.
+    fn spare_bytes(&self) -> u64;
+
+    /// Counts an answer that gave up detail because too little was spare.
+    fn count_cramped_answer(&self);
 
     /// The body of `/debug/cache`.
     fn debug_cache(&self) -> oneshot::Receiver<serde_json::Value>;

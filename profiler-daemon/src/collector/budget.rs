@@ -5,6 +5,8 @@ const FIXED_BYTES: u64 = 24 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
+    /// All that the kernel's maps and rings leave to the daemon and its helpers.
+    pub heaps_bytes: u64,
     /// The parser's heap.
     pub parser_bytes: u64,
     /// The three round caches.
@@ -22,11 +24,12 @@ pub struct Budget {
 
 impl Budget {
     /// Divides what is left of `total_bytes` once the kernel has its maps and rings. What is not shared out is for
-    /// finished profiles and queries.
+    /// finished profiles. A query takes what is spare when it comes.
     pub fn new(total_bytes: u64, kernel_bytes: u64, is_recording: bool) -> Self {
         let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
         let percent = |share: u64| left / 100 * share;
         Self {
+            heaps_bytes: total_bytes.saturating_sub(kernel_bytes),
             // Thread stacks count against the parser's limit, whether touched or not.
             parser_bytes: percent(40) + (8 << 20),
             caches_bytes: percent(10) as usize,

@@ -137,6 +137,7 @@ impl Engine {
         engine.pipeline.adopt_children();
         engine.open_round(now);
         engine.set_frequency()?;
+        engine.report_heaps();
         Ok(engine)
     }
 
@@ -300,6 +301,11 @@ impl Engine {
         });
         self.follow_frequency();
         self.update_metrics();
+        self.report_heaps();
+    }
+
+    fn report_heaps(&self) {
+        self.status.set_heaps(self.pipeline.budget.heaps_bytes, self.pipeline.helpers.pids());
     }
 
     fn follow_frequency(&mut self) {

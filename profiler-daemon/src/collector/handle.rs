@@ -25,7 +25,7 @@ use super::{
     metrics::Metrics,
 };
 use crate::{
-    clock,
+    clock, heap,
     live::{Live, Round},
 };
 
@@ -34,7 +34,6 @@ const STALL: Duration = Duration::from_secs(20);
 
 pub struct Collector {
     remote: Arc<Remote>,
-    metrics: Metrics,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -42,9 +41,15 @@ pub struct Collector {
 pub struct Status {
     pub heartbeat: AtomicU64,
     sampling: Mutex<Result<(), String>>,
+    /// What the heaps of the daemon and its helpers may take together, and the helpers' PIDs.
+    heaps: Mutex<(u64, Vec<u32>)>,
 }
 
 impl Status {
+    pub fn set_heaps(&self, budget_bytes: u64, helpers: Vec<u32>) {
+        *self.heaps.lock().unwrap_or_else(PoisonError::into_inner) = (budget_bytes, helpers);
+    }
+
     pub fn set_sampling(&self, sampling: Result<(), String>) {
         *self.sampling.lock().unwrap_or_else(PoisonError::into_inner) = sampling;
     }
@@ -54,6 +59,7 @@ struct Remote {
     commands: Sender<Command>,
     waker: OwnedFd,
     status: Arc<Status>,
+    metrics: Metrics,
 }
 
 impl Collector {
@@ -64,11 +70,12 @@ impl Collector {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
         let (commands, received) = mpsc::channel();
-        let status = Arc::new(Status { heartbeat: clock::now().into(), sampling: Mutex::new(Ok(())) });
+        let status =
+            Arc::new(Status { heartbeat: clock::now().into(), sampling: Mutex::new(Ok(())), heaps: Mutex::default() });
         let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot create an eventfd")?;
-        let (remote, metrics) = (Arc::new(Remote { commands, waker, status }), Metrics::register(registry));
+        let remote = Arc::new(Remote { commands, waker, status, metrics: Metrics::register(registry) });
         let (started, outcome) = mpsc::channel();
-        let (own_remote, own_metrics) = (remote.clone(), metrics.clone());
+        let (own_remote, own_metrics) = (remote.clone(), remote.metrics.clone());
         let collect =
             move || match Engine::start(options, own_metrics, own_remote.status.clone(), &own_remote.waker, on_round) {
                 Ok(engine) => {
@@ -80,7 +87,7 @@ impl Collector {
         let thread =
             std::thread::Builder::new().name("collector".into()).spawn(collect).context("cannot start a thread")?;
         outcome.recv().context("the collector ended as it started")??;
-        Ok(Self { remote, metrics, thread: Some(thread) })
+        Ok(Self { remote, thread: Some(thread) })
     }
 
     pub fn live(&self) -> Arc<dyn Live> {
@@ -89,7 +96,7 @@ impl Collector {
 
     /// They stay readable after the collector has stopped.
     pub fn metrics(&self) -> Metrics {
-        self.metrics.clone()
+        self.remote.metrics.clone()
     }
 
     pub fn reconfigure(&self, options: Options) {
@@ -138,6 +145,15 @@ impl Live for Remote {
 
     fn capture(&self, duration: Duration) -> oneshot::Receiver<Round> {
         self.ask(|sender| Command::Capture(duration, sender))
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        let (budget_bytes, helpers) = self.status.heaps.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        budget_bytes.saturating_sub(helpers.into_iter().chain([std::process::id()]).map(heap::resident_bytes).sum())
+    }
+
+    fn count_cramped_answer(&self) {
+        self.metrics.detail_dropped.of("answer").inc();
     }
 
     fn debug_cache(&self) -> oneshot::Receiver<serde_json::Value> {

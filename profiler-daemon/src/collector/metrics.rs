@@ -155,7 +155,7 @@ pub fn raise_to(counter: &Counter, total: u64) {
 
 const LOSSES: [(Fate, &str); 2] = [(Fate::RingFull, "ring_full"), (Fate::WaitTableFull, "wait_table_full")];
 /// In the order in which they are given up.
-const DETAILS: [&str; 8] = [
+const DETAILS: [&str; 9] = [
     "cache_entry",
     "mappings",
     "inline_frames",
@@ -164,6 +164,7 @@ const DETAILS: [&str; 8] = [
     "wait_for_file",
     "callers",
     "labels",
+    "answer",
 ];
 
 fn outcome(end: End) -> &'static str {

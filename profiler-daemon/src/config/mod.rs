@@ -138,14 +138,8 @@ pub struct History {
 
 impl Default for History {
     fn default() -> Self {
-        let history::Options { max_age, max_size } = history::Options::default();
+        let history::Options { max_age, max_size, .. } = history::Options::default();
         Self { enabled: true, max_age, max_size }
-    }
-}
-
-impl History {
-    pub fn options(&self) -> history::Options {
-        history::Options { max_age: self.max_age, max_size: self.max_size }
     }
 }
 
@@ -176,6 +170,11 @@ impl Settings {
         }
         keep!(listen, metrics_listen, data_dir, history.enabled, pid, cgroup, event, off_cpu, memory_budget, ring_size);
         changed
+    }
+
+    pub fn history_options(&self) -> history::Options {
+        let History { max_age, max_size, .. } = self.history;
+        history::Options { max_age, max_size, memory_budget_bytes: self.memory_budget }
     }
 
     /// The options of a single recording: one round, never paused, with no CPU ceiling.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{live::Round, profile::Profile};
+use crate::profile::Profile;
 
 /// Somewhere that profiles go.
 pub trait Destination: Send + Sync {
@@ -36,10 +36,6 @@ impl Failure {
     pub fn passing(error: impl Into<anyhow::Error>) -> Self {
         Self::Passing { reason: format!("{:#}", error.into()), retry_after: None }
     }
-}
-
-pub fn profiles_of(round: &Round) -> impl Iterator<Item = &Profile> {
-    [Some(&*round.cpu), round.off_cpu.as_deref()].into_iter().flatten()
 }
 
 /// What a round's profile measures beside its samples: `cpu`, `off_cpu` or the name of an event.

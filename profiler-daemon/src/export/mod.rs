@@ -29,7 +29,7 @@ use prometheus_client::registry::Registry;
 
 pub use self::options::Options;
 use self::{
-    destination::{Destination, profiles_of},
+    destination::Destination,
     directory::Directory,
     metrics::{Loss, Metrics},
     otlp::Otlp,
@@ -74,7 +74,7 @@ impl Exporters {
     /// Never blocks.
     pub fn submit(&self, round: &Round) {
         if self.packer.try_send(Job::Pack(round.clone())).is_err() {
-            let samples = profiles_of(round).map(|profile| profile.total(0)).sum();
+            let samples = round.profiles().map(|profile| profile.total(0)).sum();
             self.outboxes
                 .iter()
                 .filter(|outbox| outbox.is_on())
@@ -117,7 +117,7 @@ fn pack(jobs: &Receiver<Job>, outboxes: &Outboxes) {
     for job in jobs {
         match job {
             Job::Pack(round) => {
-                for (profile, outbox) in profiles_of(&round).flat_map(|p| outboxes.iter().map(move |o| (p, o))) {
+                for (profile, outbox) in round.profiles().flat_map(|p| outboxes.iter().map(move |o| (p, o))) {
                     outbox.pack(profile);
                 }
             }

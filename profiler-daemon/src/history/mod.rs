@@ -10,6 +10,7 @@ mod database;
 mod span;
 
 mod pack;
+mod room;
 mod shorten;
 mod unpack;
 
@@ -26,6 +27,7 @@ use std::{
     path::Path,
     sync::{
         Arc, Mutex, PoisonError,
+        atomic::Ordering,
         mpsc::{self, SyncSender},
     },
     thread::{self, JoinHandle},
@@ -35,6 +37,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use prometheus_client::registry::Registry;
 pub use query::{Answer, Query, Snapshot};
+pub use room::Room;
 use rusqlite::ErrorCode;
 pub use store::Store;
 pub use timeline::MAX_BUCKETS;
@@ -47,17 +50,21 @@ const OTHER: &str = "__other__";
 
 /// Rounds that may wait for a slow disk.
 const QUEUE_ROUNDS: usize = 8;
+/// No more may join them once they take this part of the memory budget.
+const QUEUE_SHARE: u64 = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     pub max_age: Duration,
     /// In bytes, of the database and its log.
     pub max_size: u64,
+    /// The daemon's whole budget.
+    pub memory_budget_bytes: u64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { max_age: Duration::from_hours(7 * 24), max_size: 1 << 30 }
+        Self { max_age: Duration::from_hours(7 * 24), max_size: 1 << 30, memory_budget_bytes: 256 << 20 }
     }
 }
 
@@ -135,6 +142,7 @@ impl History {
             options: Mutex::new(options),
             is_open: false.into(),
             damage: Mutex::default(),
+            queued_bytes: 0.into(),
             metrics: writer::Metrics::default(),
         });
         shared.metrics.register(registry);
@@ -153,8 +161,13 @@ impl History {
 
     /// Queues a round without waiting.
     pub fn store(&self, round: Round) {
-        if self.queue.try_send(Message::Round(round)).is_err() {
-            self.shared.metrics.dropped.inc();
+        let Shared { options, queued_bytes, metrics, .. } = &*self.shared;
+        let max_bytes = options.lock().unwrap_or_else(PoisonError::into_inner).memory_budget_bytes / QUEUE_SHARE;
+        let bytes = round.profiles().map(|profile| profile.table_bytes() as u64).sum();
+        let is_full = queued_bytes.fetch_add(bytes, Ordering::Relaxed) > max_bytes;
+        if is_full || self.queue.try_send(Message::Round(round, bytes)).is_err() {
+            queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            metrics.dropped.inc();
         }
     }
 

@@ -7,6 +7,7 @@ use rusqlite::Connection;
 
 use super::{
     Error, database,
+    room::Room,
     shorten::Losses,
     span::{self, Span},
     tree::SHORTENED,
@@ -18,9 +19,11 @@ use crate::{
 
 /// The largest sum of several spans, in nodes of the call tree and samples.
 const MAX_ANSWER_ENTRIES: usize = 120_000;
+/// Of all the stacks of an answer together.
+const MAX_ANSWER_FRAMES: usize = 4_000_000;
 
 /// A query reads finer spans in place of shortened ones for as long as it sums no more than this many stored bytes.
-const DETAIL_BYTES: f64 = 1e6;
+const DETAIL_BYTES: usize = 1_000_000;
 /// What it costs to pass over a byte that the selector leaves out, against summing it.
 const SKIPPING_COST: f64 = 0.1;
 
@@ -37,6 +40,8 @@ pub struct Answer {
     pub profile: Profile,
     /// How much of that range has rounds.
     pub recorded_nanos: i64,
+    /// Whether it gave up detail in less than [`Room::FULL`].
+    pub is_cramped: bool,
 }
 
 /// One state of the database.
@@ -49,13 +54,16 @@ impl Snapshot {
         Ok(Self { connection: database::snapshot(path)? })
     }
 
-    pub fn profile(&self, query: &Query) -> Result<Answer, Error> {
+    pub fn profile(&self, query: &Query, room: Room) -> Result<Answer, Error> {
         let forest = self.forest(query)?;
         let mut spans = forest.cover(|_| false);
         let cost = SKIPPING_COST + self.matching_share(&spans, &query.selector)?;
-        forest.add_detail(&mut spans, (DETAIL_BYTES / cost) as i64);
+        forest.add_detail(&mut spans, (room.scale(DETAIL_BYTES) as f64 / cost) as i64);
         let max_entries = if spans.len() == 1 { span::MAX_ROUND_ENTRIES } else { MAX_ANSWER_ENTRIES };
-        let (tree, losses) = span::sum(&self.connection, &spans, &query.selector, max_entries)?;
+        let (mut tree, mut losses) =
+            span::sum(&self.connection, &spans, &query.selector, room.scale(max_entries), room)?;
+        losses.0 |= tree.shorten_to_frames(room.scale(MAX_ANSWER_FRAMES)).0;
+        let is_cramped = losses.0 != 0 && room != Room::FULL;
         let tree = if losses.0 == 0 { tree } else { tree.compact()? };
 
         let mut header = Profile {
@@ -66,19 +74,24 @@ impl Snapshot {
         };
         let Some(all) = Span::union(&spans) else {
             header.comments.push("Nothing was recorded in this range.".into());
-            return Ok(Answer { profile: header, recorded_nanos: 0 });
+            return Ok(Answer { profile: header, recorded_nanos: 0, is_cramped });
         };
         header.period = all.period.map(|period| (forest.measure, period));
         header.start_nanos = all.time.start;
         header.duration_nanos = all.time.end.saturating_sub(all.time.start);
         header.comments = Losses(losses.0 | all.losses.0).comments(tree.texts.contains(SHORTENED));
+        if is_cramped {
+            header
+                .comments
+                .push("Memory is short, so this has less detail than is stored; raise memory_budget.".into());
+        }
         if header.duration_nanos.abs_diff(all.recorded_nanos) > (header.duration_nanos.unsigned_abs() / 50).max(1 << 30)
         {
             let length =
                 humantime::format_duration(Duration::from_secs(all.recorded_nanos.unsigned_abs() / 1_000_000_000));
             header.comments.push(format!("The rounds in this range add up to {length}."));
         }
-        Ok(Answer { profile: tree.into_profile(header), recorded_nanos: all.recorded_nanos })
+        Ok(Answer { profile: tree.into_profile(header), recorded_nanos: all.recorded_nanos, is_cramped })
     }
 
     fn matching_share(&self, spans: &[Span], selector: &Selector) -> Result<f64, Error> {

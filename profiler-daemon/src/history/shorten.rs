@@ -101,6 +101,27 @@ impl Tree {
         Losses(losses)
     }
 
+    /// Shortens the tree until its stacks, written out one by one, have at most `max_frames`. Deep stacks that part only
+    /// near their leaves take few entries here, and a thousand times as much in a profile.
+    pub fn shorten_to_frames(&mut self, max_frames: usize) -> Losses {
+        let (mut losses, mut max_entries) = (0, self.entries_in_use());
+        while max_entries > 0 && self.frames_written_out() > max_frames {
+            max_entries /= 2;
+            losses |= self.shorten(max_entries).0;
+        }
+        Losses(losses)
+    }
+
+    /// Once for each workload, since folded stacks begin with its `comm`.
+    fn frames_written_out(&self) -> usize {
+        let mut depths = vec![0_u32];
+        for (parent, _) in &self.nodes {
+            depths.push(depths.get(*parent as usize).map_or(1, |depth| depth + 1));
+        }
+        let stacks: HashSet<_> = self.samples.keys().map(|(leaf, owner)| (*leaf, owner.workload)).collect();
+        stacks.into_iter().filter_map(|(leaf, _)| depths.get(leaf as usize)).map(|depth| *depth as usize).sum()
+    }
+
     fn entries_in_use(&self) -> usize {
         let mut census = Census::new(self);
         self.samples.keys().map(|(leaf, _)| census.admit(self, *leaf)).last().unwrap_or(0)

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::{
     Error,
     encoding::{self, Stacks, Totals},
+    room::Room,
     shorten::{Losses, MAX_OWNERS},
     tree::Tree,
 };
@@ -128,11 +129,13 @@ pub fn sum(
     spans: &[Span],
     selector: &Selector,
     max_entries: usize,
+    room: Room,
 ) -> Result<(Tree, Losses), Error> {
     let (mut tree, mut losses) = (Tree::default(), 0);
     for span in spans {
-        if tree.entries() > MAX_TREE_ENTRIES || tree.totals.len() > 8 * MAX_OWNERS {
-            losses |= tree.shorten(MAX_TREE_ENTRIES / 3).0;
+        if tree.entries() > room.scale(MAX_TREE_ENTRIES) || tree.totals.len() > MAX_OWNERS + room.scale(7 * MAX_OWNERS)
+        {
+            losses |= tree.shorten(room.scale(MAX_TREE_ENTRIES / 3)).0;
             tree = tree.compact()?;
         }
         let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;

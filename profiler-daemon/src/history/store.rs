@@ -9,6 +9,7 @@ use rusqlite::{Connection, params};
 
 use super::{
     Error, Options, database,
+    room::Room,
     span::{self, LEVELS, MAX_ROUND_ENTRIES, Span, nanos},
     tree::Tree,
 };
@@ -19,7 +20,9 @@ const HEADROOM_BYTES: u64 = 6 << 20;
 
 /// The bounds on a rolled-up span. The upper one is what keeps a query over fifty spans under a second.
 const MIN_ENTRIES: f64 = 1_000.0;
-const MAX_ENTRIES: f64 = 50_000.0;
+const MAX_ENTRIES: usize = 50_000;
+/// The part of the memory budget that sizes a roll-up. It is fixed, so that what is kept does not depend on the moment.
+const ROLL_UP_SHARE: u64 = 4;
 
 pub struct Store {
     connection: Connection,
@@ -91,8 +94,10 @@ impl Store {
 
     fn roll_up(&mut self, children: &[Span], options: &Options) -> Result<(), Error> {
         let Some(mut parent) = Span::union(children) else { return Ok(()) };
-        let max_entries = (self.bytes_per_span(options)? / self.bytes_per_entry).clamp(MIN_ENTRIES, MAX_ENTRIES);
-        let (tree, losses) = span::sum(&self.connection, children, &Selector::default(), max_entries as usize)?;
+        let room = Room::of(options.memory_budget_bytes / ROLL_UP_SHARE);
+        let most = room.scale(MAX_ENTRIES) as f64;
+        let max_entries = (self.bytes_per_span(options)? / self.bytes_per_entry).clamp(MIN_ENTRIES, most);
+        let (tree, losses) = span::sum(&self.connection, children, &Selector::default(), max_entries as usize, room)?;
         parent.level += 1;
         parent.losses.0 |= losses.0;
 

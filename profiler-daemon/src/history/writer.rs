@@ -2,7 +2,11 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError, RwLock, mpsc::Receiver},
+    sync::{
+        Arc, Mutex, PoisonError, RwLock,
+        atomic::{AtomicU64, Ordering},
+        mpsc::Receiver,
+    },
     time::{Duration, Instant},
 };
 
@@ -20,7 +24,8 @@ const LARGE_ROUND_SAMPLES: usize = 1_000;
 const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum Message {
-    Round(Round),
+    /// With what it added to [`Shared::queued_bytes`].
+    Round(Round, u64),
     Stop,
 }
 
@@ -32,6 +37,7 @@ pub struct Shared {
     pub is_open: RwLock<bool>,
     /// What a reader found wrong with the database, for the writer to act on.
     pub damage: Mutex<Option<String>>,
+    pub queued_bytes: AtomicU64,
     pub metrics: Metrics,
 }
 
@@ -73,7 +79,8 @@ impl Writer {
 
     pub fn run(mut self, messages: Receiver<Message>) {
         let mut trimmed = Instant::now();
-        while let Ok(Message::Round(round)) = messages.recv() {
+        while let Ok(Message::Round(round, bytes)) = messages.recv() {
+            self.shared.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
             let outcome = self.write(&round);
             self.report(outcome);
             if round.cpu.samples.len() > LARGE_ROUND_SAMPLES && trimmed.elapsed() > TRIM_INTERVAL {
@@ -87,7 +94,7 @@ impl Writer {
     fn write(&mut self, round: &Round) -> Result<(), Error> {
         let options = self.shared.options.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let now_nanos = round.cpu.start_nanos.saturating_add(round.cpu.duration_nanos);
-        let profiles: Vec<_> = [Some(&*round.cpu), round.off_cpu.as_deref()].into_iter().flatten().collect();
+        let profiles: Vec<_> = round.profiles().collect();
         if let Err(error) = self.with_store(|store| store.add(&profiles)) {
             self.shared.metrics.dropped.inc();
             if let Some(store) = &mut self.store {

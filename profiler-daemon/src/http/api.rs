@@ -15,7 +15,7 @@ use super::{
     reply::Draft,
 };
 use crate::{
-    history::{Answer, History, MAX_BUCKETS, Query},
+    history::{Answer, History, MAX_BUCKETS, Query, Room},
     live::{ProfileType, Round},
     profile::{self, Detail, Format, Profile, Selector, Style},
     quantity,
@@ -28,7 +28,8 @@ pub async fn profile(app: State, parameters: Parameters) -> Result<Response, Fai
     parameters.refuse_unknown()?;
     let (view, kind, selector) = (View::new(&parameters, Format::Folded)?, parameters.kind()?, parameters.selector()?);
     let source = Source::of(&app, parameters.range()?).await?;
-    app.limits.compute(move |draft| view.profile(draft, &source.read(kind, &selector)?)).await
+    let read = reader(&app, kind);
+    app.limits.compute(move |draft| view.profile(draft, &read(&source, &selector)?)).await
 }
 
 pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -54,9 +55,8 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
         Some(range) => Source::Range(history(&app)?, ordered("base_from", range)?),
         None => new.clone(),
     };
-    app.limits
-        .compute(move |draft| view.diff(draft, base.read(kind, &base_selector)?, &new.read(kind, &selector)?))
-        .await
+    let read = reader(&app, kind);
+    app.limits.compute(move |draft| view.diff(draft, read(&base, &base_selector)?, &read(&new, &selector)?)).await
 }
 
 pub async fn labels(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -129,14 +129,21 @@ impl Source {
             Self::Range(_, time) => time.end - time.start,
         }
     }
+}
 
-    fn read(&self, kind: ProfileType, selector: &Selector) -> Result<Answer, Failure> {
-        match self {
-            Self::Round(round) => select(round, kind, selector),
-            Self::Range(history, time) => {
-                let query = Query { time: time.clone(), kind, selector: selector.clone() };
-                Ok(history.read(|snapshot| snapshot.profile(&query))?)
+/// Reads a source in the memory that is spare by then, less what the answer's body may take.
+fn reader(app: &App, kind: ProfileType) -> impl Fn(&Source, &Selector) -> Result<Answer, Failure> + use<> {
+    let (live, body_bytes) = (app.sources.live.clone(), app.limits.max_body_bytes as u64);
+    move |source, selector| match source {
+        Source::Round(round) => select(round, kind, selector),
+        Source::Range(history, time) => {
+            let query = Query { time: time.clone(), kind, selector: selector.clone() };
+            let room = Room::of(live.spare_bytes().saturating_sub(body_bytes));
+            let answer = history.read(|snapshot| snapshot.profile(&query, room))?;
+            if answer.is_cramped {
+                live.count_cramped_answer();
             }
+            Ok(answer)
         }
     }
 }
@@ -149,7 +156,7 @@ pub fn select(round: &Round, kind: ProfileType, selector: &Selector) -> Result<A
             return Err(Failure::parameter("type", "off-CPU profiling is off; start the daemon with --off-cpu"));
         }
     };
-    Ok(Answer { profile: profile.select(selector), recorded_nanos: profile.duration_nanos })
+    Ok(Answer { profile: profile.select(selector), recorded_nanos: profile.duration_nanos, is_cramped: false })
 }
 
 /// How an answer is to be written.
@@ -210,7 +217,7 @@ fn title(profile: &Profile) -> String {
 }
 
 /// Says in headers what folded stacks have no place for.
-fn describe(draft: &mut Draft, prefix: &str, Answer { profile, recorded_nanos }: &Answer) {
+fn describe(draft: &mut Draft, prefix: &str, Answer { profile, recorded_nanos, .. }: &Answer) {
     let [from, to] = ends(profile);
     let facts = [("from", from), ("to", to), ("recorded-seconds", format!("{:.3}", *recorded_nanos as f64 / 1e9))];
     for (name, value) in facts.into_iter().chain(profile.comments.iter().map(|comment| ("comment", comment.clone()))) {

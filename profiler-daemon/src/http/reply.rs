@@ -131,7 +131,7 @@ pub struct Limits {
     /// One answer is computed at a time, so queries take at most one core and one tree's memory.
     turn: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
-    max_body_bytes: usize,
+    pub max_body_bytes: usize,
     pub captures: Semaphore,
     pub cache_dump: Mutex<()>,
 }

@@ -41,6 +41,12 @@ impl Live for Stalled {
         receiver
     }
 
+    fn spare_bytes(&self) -> u64 {
+        u64::MAX
+    }
+
+    fn count_cramped_answer(&self) {}
+
     fn debug_cache(&self) -> oneshot::Receiver<Value> {
         oneshot::channel().1
     }

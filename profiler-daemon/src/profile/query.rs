@@ -57,6 +57,14 @@ impl Profile {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.value(column)))
     }
 
+    /// The memory of its tables. Texts are left out, since profiles share them.
+    pub fn table_bytes(&self) -> usize {
+        let frames = self.frames.iter().map(|frame| size_of_val(frame) + size_of_val(&*frame.lines));
+        let stacks = self.stacks.iter().map(|stack| size_of_val(stack) + size_of_val(&**stack));
+        let labels = self.label_sets.iter().map(|labels| size_of_val(labels) + size_of_val(&**labels));
+        frames.chain(stacks).chain(labels).sum::<usize>() + size_of_val(&*self.samples)
+    }
+
     pub fn count(&self) -> Count<'_> {
         let column = self.default_value;
         let samples = self.value_types.iter().position(|kind| kind.is("samples", "count"));

@@ -68,7 +68,7 @@ impl Daemon {
         let reloads = Reloads::register(&mut registry);
         let options = collector_options(&settings, command_pid);
 
-        let open = || History::open(&settings.data_dir, settings.history.options(), &mut registry).map(Arc::new);
+        let open = || History::open(&settings.data_dir, settings.history_options(), &mut registry).map(Arc::new);
         let history = match settings.history.enabled.then(open).transpose() {
             Ok(history) => history,
             // Who may not write to /var/lib has most likely forgotten sudo, and should hear that first.
@@ -135,7 +135,7 @@ impl Daemon {
         self.server.set_access(access);
         self.consumers.usage.lock().unwrap_or_else(PoisonError::into_inner).reconfigure(&settings.usage);
         if let Some(history) = &self.consumers.history {
-            history.reconfigure(settings.history.options());
+            history.reconfigure(settings.history_options());
         }
         self.collector.reconfigure(collector_options(&settings, self.command_pid));
         if !fixed.is_empty() {

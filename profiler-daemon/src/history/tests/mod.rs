@@ -120,7 +120,7 @@ impl Bench {
     }
 
     fn ask(&self, time: Range<i64>, selector: &str) -> Profile {
-        self.snapshot().profile(&query(time, selector)).unwrap().profile
+        self.snapshot().profile(&query(time, selector), Room::FULL).unwrap().profile
     }
 
     /// The rounds within the range that `answer` says it covers.
@@ -185,6 +185,54 @@ fn shortened_spans_keep_every_selectors_total_and_say_so() {
     let Profile { comments, duration_nanos, .. } = bench.ask(EPOCH..EPOCH + HOUR, "");
     assert_eq!(duration_nanos, 12 * MINUTE);
     assert!(comments.iter().any(|comment| comment.contains("shortened")), "{comments:?}");
+}
+
+#[test]
+fn an_answer_in_little_room_is_smaller_keeps_its_totals_and_says_so() {
+    let (mut bench, mut dice) = (Bench::new(Options::default()), Dice(9));
+    for start in (EPOCH..).step_by(SECOND as usize).take(10) {
+        bench.add(dice.round(start..start + SECOND, 1000, 100));
+    }
+    let ask = |room| bench.snapshot().profile(&query(0..i64::MAX, ""), room).unwrap();
+    let (full, little) = (ask(Room::FULL), ask(Room::of(0)));
+    assert_eq!((full.is_cramped, content([&full.profile])), (false, content(&bench.rounds)));
+    assert!(little.is_cramped && little.profile.comments.iter().any(|comment| comment.contains("memory_budget")));
+    assert!(little.profile.table_bytes() < full.profile.table_bytes() / 2);
+    assert_eq!(totals(&[little.profile]), totals(&bench.rounds));
+}
+
+#[test]
+fn deep_stacks_that_part_only_at_their_leaves_are_bounded_by_their_frames() {
+    let row = |leaf: u64| ("deep", 1, (0..200).chain([1000 + leaf]).collect(), 0, if leaf == 7 { 900 } else { 1 });
+    let deep = profile(0..SECOND, &(0..300).map(row).collect::<Vec<_>>());
+    let mut tree = Tree::from_profile(&deep);
+    assert_eq!(tree.shorten_to_frames(300 * 201).0, 0);
+    assert_ne!(tree.shorten_to_frames(10_000).0, 0);
+    let short = tree.compact().unwrap().into_profile(deep.header());
+    assert!(short.stacks.iter().map(|stack| stack.len()).sum::<usize>() <= 10_000);
+    assert_eq!((short.total(0), self_samples(&short, "f1007")), (deep.total(0), 900));
+}
+
+#[test]
+fn rounds_that_wait_for_the_disk_are_bounded_by_their_size_and_the_rest_are_counted() {
+    let (folder, mut registry) = (TempDir::new().unwrap(), Registry::default());
+    let round = Round { cpu: Dice(10).round(EPOCH..EPOCH + SECOND, 50, 10).into(), off_cpu: None };
+    // Two fit exactly, so a third may still join them.
+    let memory_budget_bytes = 2 * QUEUE_SHARE * round.cpu.table_bytes() as u64;
+    let history = History::open(folder.path(), Options { memory_budget_bytes, ..Options::default() }, &mut registry);
+    let history = history.unwrap();
+
+    // The writer takes this lock before each write.
+    let stall = history.shared.damage.lock().unwrap();
+    history.store(round.clone());
+    while history.shared.queued_bytes.load(Ordering::Relaxed) > 0 {
+        thread::yield_now();
+    }
+    (0..7).for_each(|_| history.store(round.clone()));
+    drop(stall);
+    history.stop();
+    let stored = history.read(|snapshot| snapshot.profile(&query(0..i64::MAX, ""), Room::FULL)).unwrap().profile;
+    assert_eq!((stored.total(0), history.shared.metrics.dropped.get()), (4 * round.cpu.total(0), 4));
 }
 
 fn shortened(profile: &Profile, max_entries: usize) -> Profile {
