@@ -39,6 +39,13 @@ impl Child {
         String::from_utf8_lossy(&fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).into_owned()
     }
 
+    /// The PIDs of its children, as the test sees them. Threads come and go while they are listed.
+    pub fn children(&self) -> Vec<u32> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("the child has threads").flatten();
+        let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+        lists.collect::<String>().split_whitespace().map(|pid| pid.parse().expect("a PID is a number")).collect()
+    }
+
     /// The user and system time that the kernel has charged to the process and the children that it waited for.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = self.proc_file("stat");

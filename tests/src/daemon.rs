@@ -205,11 +205,21 @@ impl<'a> Daemon<'a> {
         self.wait_for(what, |daemon| condition(daemon).then_some(()));
     }
 
-    /// Waits until `count` more rounds have finished.
+    /// The daemon and its helpers, by their PIDs as the test sees them.
+    pub fn family(&self) -> Vec<u32> {
+        [vec![self.process.pid()], self.process.children()].concat()
+    }
+
+    /// Waits until `count` more rounds have finished, and the history, if it is on, has dealt with them.
     #[track_caller]
     pub fn wait_rounds(&self, count: u32) {
         let goal = self.metric("profilerd_rounds_total") + f64::from(count);
-        self.wait_until("rounds to finish", |daemon| daemon.metric("profilerd_rounds_total") >= goal);
+        self.wait_until("rounds to finish", |daemon| {
+            let metrics = daemon.metrics();
+            let dropped = metrics.sum("profilerd_history_rounds_dropped_total");
+            metrics.sum("profilerd_rounds_total") >= goal
+                && metrics.get("profilerd_history_rounds_stored_total").is_none_or(|stored| stored + dropped >= goal)
+        });
     }
 }
 

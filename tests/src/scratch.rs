@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use tempfile::TempDir;
 
-use crate::{Child, command, profilerd_path, repository, unchecked_profilerd_path};
+use crate::{Child, Metrics, command, profilerd_path, repository, unchecked_profilerd_path};
 
 /// A temporary folder, removed on drop. Its commands run inside it, and know `$PROGRAMS` (the sources in
 /// `tests/programs`) and `$PROFILER` (the `profilerd` under test).
@@ -75,6 +75,12 @@ impl Scratch {
     #[track_caller]
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.join(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
+    }
+
+    /// Reads what `record --stats NAME` wrote.
+    #[track_caller]
+    pub fn metrics(&self, name: &str) -> Metrics {
+        Metrics { text: self.read(name) }
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {

@@ -143,9 +143,9 @@ fn a_stopped_or_stalled_server_costs_no_sample() {
         let mut record = scratch.shell("$PROFILER record -F 997 -- ./app");
         let outcome = Outcome::of(record.env("DEBUGINFOD_URLS", format!("http://127.0.0.1:{port}")));
         assert!(outcome.status.success(), "{outcome:?}");
-        // The program runs for one second of CPU time.
+        // The program runs for one second of CPU time, and a virtual CPU that stands still misses some ticks.
         let samples = profiler_tests::Folded::parse(&outcome.stdout).count(UNNAMED);
-        assert!(samples >= 950, "{samples} samples\n{}", outcome.stderr);
+        assert!(samples >= 900 && outcome.stderr.contains(", 0 lost."), "{samples} samples\n{}", outcome.stderr);
     }
 }
 

@@ -1,5 +1,7 @@
 //! What profiled processes and the machine can do to the daemon, and what it must still do.
 
+use std::fs;
+
 use profiler_tests::{Daemon, Metrics, Scratch, Signal, wait_until};
 
 const CHAIN: &str = "main > outer > middle > hot";
@@ -113,7 +115,8 @@ fn a_stalled_mount_a_shrinking_binary_and_an_endless_perf_map_leave_a_healthy_pr
 fn a_helper_that_is_killed_is_replaced() {
     let scratch = with_app();
     let daemon = Daemon::start(&scratch);
-    for helper in scratch.sh(&format!("cat /proc/{}/task/*/children", daemon.process.pid())).split_whitespace() {
+    let helpers = daemon.wait_for("the helpers", |daemon| Some(daemon.process.children()).filter(|all| all.len() == 2));
+    for helper in helpers {
         scratch.try_sh(&format!("kill -KILL {helper}"));
     }
     daemon.sh("./app 1000");
@@ -128,10 +131,12 @@ fn descriptors_and_kernel_tables_return_to_their_baseline_after_hundreds_of_bina
     scratch.sh("gcc -O2 -Wl,--build-id=none $PROGRAMS/chain.c -o app && for i in $(seq 300); do cp app app$i; done");
     let daemon = Daemon::builder(&scratch).config("frequency = 997\ncpu_ceiling_percent = 0").start();
     let usage = |daemon: &Daemon| {
-        let family = format!("{0} $(cat /proc/{0}/task/*/children)", daemon.process.pid());
-        let files = scratch
-            .sh(&format!("for pid in {family}; do ls -l /proc/$pid/fd; done 2>/dev/null | grep -c /app || true"));
-        (files.trim().parse::<u32>().unwrap(), daemon.metric(r#"profilerd_bpf_map_entries{map="processes"}"#))
+        let open = daemon.family().into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")));
+        let files = open.flatten().flatten().flat_map(|descriptor| fs::read_link(descriptor.path()));
+        (
+            files.filter(|path| path.to_string_lossy().contains("/app")).count(),
+            daemon.metric(r#"profilerd_bpf_map_entries{map="processes"}"#),
+        )
     };
     daemon.sh("for i in $(seq 300); do ./app$i 10; done");
     // The daemon and its helpers are profiled too.
@@ -155,6 +160,8 @@ fn processes_that_hoard_mappings_stacks_and_names_stay_within_the_budget() {
         let dropped = |what| metrics.sum(&format!(r#"profilerd_detail_dropped_total{{what="{what}"}}"#));
         ["mappings", "callers", "labels"].into_iter().all(|what| dropped(what) > 0.0)
     });
+    // That asks for all of the history, which must add up though it cannot be given in full.
     balanced_books(&daemon, config);
+    assert!(daemon.metric(r#"profilerd_detail_dropped_total{what="answer"}"#) > 0.0);
     daemon.profile(r#"from=now-1h&match={comm="app"}"#).assert_share(CHAIN, 0.97);
 }

@@ -119,9 +119,11 @@ fn files_are_parsed_without_privileges() {
     let scratch = Scratch::new();
     let daemon = Daemon::start(&scratch);
     let status = daemon.wait_for("the parser to confine itself", |daemon| {
-        let children = scratch.sh(&format!("cat /proc/{}/task/*/children", daemon.process.pid()));
-        let mut statuses =
-            children.split_whitespace().filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
+        let mut statuses = daemon
+            .process
+            .children()
+            .into_iter()
+            .filter_map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")).ok());
         statuses.find(|status| status.contains("profilerd-parse") && status.contains("Seccomp:\t2"))
     });
     for line in ["Uid:\t65534\t65534\t65534", "CapPrm:\t0000000000000000", "NoNewPrivs:\t1"] {

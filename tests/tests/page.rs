@@ -42,8 +42,6 @@ fn a_regression_is_found_and_names_stay_text() {
     daemon.wait_rounds(3);
     daemon.sh(&session.script("./shop 100"));
     daemon.wait_rounds(2);
-    let stored = daemon.metric("profilerd_rounds_total");
-    daemon.wait_until("the rounds to be stored", |it| it.metric("profilerd_history_rounds_stored_total") >= stored);
 
     let given = json!({
         "url": daemon.url("/"), "start": start, "release": release, "end": now(),

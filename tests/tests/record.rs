@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use profiler_tests::{Cgroup, Child, Daemon, Folded, Metrics, Recorder, Scratch, Signal, wait_until};
+use profiler_tests::{Cgroup, Child, Daemon, Folded, Recorder, Scratch, Signal, wait_until};
 
 const CHAIN: &str = "main > outer > middle > hot";
 const FOR_EVER: u32 = 1_000_000;
@@ -87,7 +87,7 @@ fn a_duration_ends_the_recording_and_leaves_the_process_alone() {
     assert!(profile.total() >= 100, "{profile}");
     assert!(program.status().is_none());
     // Its mappings come from /proc, and must serve the kernel as well as those that were seen being made.
-    let copies = Metrics { text: scratch.read("stats") }.sum("profilerd_stack_copies_total");
+    let copies = scratch.metrics("stats").sum("profilerd_stack_copies_total");
     assert!(copies < profile.total() as f64 / 4.0, "{copies} copies for {} samples", profile.total());
 }
 
@@ -229,8 +229,8 @@ fn ticks_from_outside_the_namespace_are_counted_and_dropped() {
     let daemon = Daemon::start(&scratch);
     let skipped = || daemon.metric(r#"profilerd_ticks_skipped_total{reason="out_of_scope"}"#);
     let before = skipped();
-    scratch.sh("./outside 1000");
+    scratch.sh("./outside 3000");
     daemon.wait_rounds(2);
-    assert!(skipped() - before >= 90.0);
+    assert!(skipped() - before >= 0.9 * 3.0 * 97.0);
     assert_eq!(daemon.profile("from=now-1h").of("outside").total(), 0);
 }

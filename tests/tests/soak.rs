@@ -43,17 +43,15 @@ enum Gauge {
 /// The [`Gauge`]s, of the daemon and its helpers together.
 fn read_gauges(daemon: &Daemon) -> [f64; 4] {
     let list = |folder: String| fs::read_dir(folder).into_iter().flatten().flatten();
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let mut pids = daemon.process.pid().to_string();
-    list(format!("/proc/{pids}/task")).for_each(|task| pids += &format!(" {}", read(task.path().join("children"))));
+    let pids = daemon.family();
     let heap_kib = |pid| {
-        let status = read(format!("/proc/{pid}/status").into());
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()
     };
     let metrics = daemon.metrics();
     [
-        pids.split_whitespace().filter_map(heap_kib).sum::<f64>() / 1024.0,
-        pids.split_whitespace().flat_map(|pid| list(format!("/proc/{pid}/fd"))).count() as f64,
+        pids.iter().filter_map(heap_kib).sum::<f64>() / 1024.0,
+        pids.iter().flat_map(|pid| list(format!("/proc/{pid}/fd"))).count() as f64,
         metrics.sum(r#"profilerd_bpf_map_entries{map="processes"}"#),
         metrics.sum(r#"profilerd_bpf_map_entries{map="rules"}"#),
     ]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use profiler_tests::{Folded, Metrics, Recording, Scratch};
+use profiler_tests::{Folded, Recording, Scratch};
 
 const CHAIN: &str = "main > outer > middle > hot";
 const SHARE: f64 = 0.96;
@@ -38,7 +38,7 @@ fn whole(chain: &str) -> String {
 /// Asserts that the metrics count as cut exactly the stacks that are marked so.
 #[track_caller]
 fn assert_cuts_are_counted(scratch: &Scratch, profile: &Folded) {
-    let stats = Metrics { text: scratch.read("stats") };
+    let stats = scratch.metrics("stats");
     let cut = stats.sum("profilerd_samples_total") - stats.sum(r#"profilerd_samples_total{outcome="complete"}"#);
     assert_eq!(cut as u64, profile.count(TRUNCATED), "{}", stats.text);
 }
