@@ -145,7 +145,7 @@ fn a_stopped_or_stalled_server_costs_no_sample() {
         assert!(outcome.status.success(), "{outcome:?}");
         // The program runs for one second of CPU time, and a virtual CPU that stands still misses some ticks.
         let samples = profiler_tests::Folded::parse(&outcome.stdout).count(UNNAMED);
-        assert!(samples >= 900 && outcome.stderr.contains(", 0 lost."), "{samples} samples\n{}", outcome.stderr);
+        assert!(samples >= 900 && outcome.stderr.contains(", 0 lost"), "{samples} samples\n{}", outcome.stderr);
     }
 }
 
