@@ -1,9 +1,11 @@
-//! What a process's heap takes, and the C allocator's free memory.
+//! What the heap takes, and the C allocator's free memory.
 
-/// The memory of a process that no file backs; 0 for one that has gone.
-pub fn resident_bytes(pid: u32) -> u64 {
-    let pages = procfs::process::Process::new(pid as i32).and_then(|process| process.statm());
-    pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+use procfs::{FromRead, process::StatM};
+
+/// The memory of this process that no file backs.
+pub fn resident_bytes() -> usize {
+    let pages = StatM::from_file("/proc/self/statm");
+    pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared) * procfs::page_size()) as usize
 }
 
 /// Gives free memory back to the kernel. glibc would keep what a burst of work used, which counts against the budget.

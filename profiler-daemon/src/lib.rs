@@ -38,6 +38,8 @@ mod live;
 
 mod profile;
 
+mod headroom;
+
 mod cache;
 mod clock;
 mod heap;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
 
-use crate::profile::Profile;
+use crate::{headroom::Capped, profile::Profile};
 
 /// Which of a round's profiles is meant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -13,6 +13,14 @@ pub enum ProfileType {
     #[default]
     Cpu,
     OffCpu,
+}
+
+/// Which of the caches a dump shows.
+#[derive(Clone, Copy, Debug)]
+pub enum CachePart {
+    Whole,
+    Pid,
+    Elf,
 }
 
 /// The profiles of one finished round.
@@ -40,12 +48,6 @@ pub trait Live: Send + Sync {
     /// The profiles of the next `duration`, gathered beside the round's. Dropping the receiver cancels it.
     fn capture(&self, duration: Duration) -> oneshot::Receiver<Round>;
 
-    /// How much of the memory budget the daemon, its helpers and its maps leave unused at this moment.
-    fn spare_bytes(&self) -> u64;
-
-    /// Counts an answer that gave up detail because too little was spare.
-    fn count_cramped_answer(&self);
-
-    /// The body of `/debug/cache`.
-    fn debug_cache(&self) -> oneshot::Receiver<serde_json::Value>;
+    /// Writes the JSON of `/debug/cache` into `body`, as far as it fits.
+    fn debug_cache(&self, part: CachePart, body: Capped) -> oneshot::Receiver<Capped>;
 }

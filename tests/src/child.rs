@@ -46,6 +46,15 @@ impl Child {
         lists.collect::<String>().split_whitespace().map(|pid| pid.parse().expect("a PID is a number")).collect()
     }
 
+    /// The memory that no file backs, of the process and its children.
+    pub fn heap_mib(&self) -> f64 {
+        let heap_kib = |pid| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+            status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()
+        };
+        self.children().into_iter().chain([self.pid()]).filter_map(heap_kib).sum::<f64>() / 1024.0
+    }
+
     /// The user and system time that the kernel has charged to the process and the children that it waited for.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = self.proc_file("stat");

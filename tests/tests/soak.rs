@@ -44,13 +44,9 @@ enum Gauge {
 fn read_gauges(daemon: &Daemon) -> [f64; 4] {
     let list = |folder: String| fs::read_dir(folder).into_iter().flatten().flatten();
     let pids = daemon.family();
-    let heap_kib = |pid| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()
-    };
     let metrics = daemon.metrics();
     [
-        pids.iter().filter_map(heap_kib).sum::<f64>() / 1024.0,
+        daemon.process.heap_mib(),
         pids.iter().flat_map(|pid| list(format!("/proc/{pid}/fd"))).count() as f64,
         metrics.sum(r#"profilerd_bpf_map_entries{map="processes"}"#),
         metrics.sum(r#"profilerd_bpf_map_entries{map="rules"}"#),

@@ -2,11 +2,13 @@
 
 /// Code, stacks, the kernel's symbols, the opener, and what serves finished profiles.
 const FIXED_BYTES: u64 = 24 << 20;
+/// The part of that outside the daemon's heap: the opener's, and the kernel's page tables and socket buffers.
+const FIXED_ELSEWHERE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// All that the kernel's maps and rings leave to the daemon and its helpers.
-    pub heaps_bytes: u64,
+    /// All of the daemon's own process. The parser can fill its heap in a moment, so none of that is lent.
+    pub daemon_bytes: usize,
     /// The parser's heap.
     pub parser_bytes: u64,
     /// The three round caches.
@@ -24,12 +26,13 @@ pub struct Budget {
 
 impl Budget {
     /// Divides what is left of `total_bytes` once the kernel has its maps and rings. What is not shared out is for
-    /// finished profiles. A query takes what is spare when it comes.
+    /// finished profiles. Work on those takes what is spare when it comes.
     pub fn new(total_bytes: u64, kernel_bytes: u64, is_recording: bool) -> Self {
         let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
         let percent = |share: u64| left / 100 * share;
         Self {
-            heaps_bytes: total_bytes.saturating_sub(kernel_bytes),
+            daemon_bytes: if is_recording { u64::MAX } else { FIXED_BYTES - FIXED_ELSEWHERE_BYTES + percent(60) }
+                as usize,
             // Thread stacks count against the parser's limit, whether touched or not.
             parser_bytes: percent(40) + (8 << 20),
             caches_bytes: percent(10) as usize,
@@ -39,6 +42,17 @@ impl Budget {
             waiting_bytes: percent(12) as usize,
             // A recording is one round, however long, and somebody is there to end it.
             profile_bytes: if is_recording { total_bytes.saturating_mul(2) } else { percent(10) } as usize,
+        }
+    }
+
+    /// The shares near the limit.
+    pub fn halved(self) -> Self {
+        Self {
+            caches_bytes: self.caches_bytes / 2,
+            processes_bytes: self.processes_bytes / 2,
+            waiting_bytes: self.waiting_bytes / 2,
+            profile_bytes: self.profile_bytes / 2,
+            ..self
         }
     }
 

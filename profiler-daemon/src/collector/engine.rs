@@ -26,8 +26,9 @@ use super::{
 };
 use crate::{
     clock::{self, Time},
+    headroom::{self, Capped},
     helper::Helpers,
-    live::Round,
+    live::{CachePart, Round},
     sampler::{self, Sampler, host},
     symbols::{Namer, SymbolCache},
     unwind::RuleCache,
@@ -47,7 +48,7 @@ const MAX_CAPTURES: usize = 4;
 pub enum Command {
     Reconfigure(Box<Options>),
     Capture(Duration, oneshot::Sender<Round>),
-    DebugCache(oneshot::Sender<serde_json::Value>),
+    DebugCache(CachePart, Capped, oneshot::Sender<Capped>),
     Stop,
 }
 
@@ -65,6 +66,8 @@ impl Every {
 pub struct Engine {
     sampler: Sampler,
     pipeline: Pipeline,
+    /// The pipeline's own is smaller while memory is short.
+    full_budget: Budget,
     governor: Governor,
     status: Arc<Status>,
     on_round: Box<dyn FnMut(Round) + Send>,
@@ -97,6 +100,7 @@ impl Engine {
         )?;
         let budget =
             Budget::new(options.memory_budget_bytes, sampler.sizes().total_bytes(), options.interval.is_none());
+        headroom::set_limit(budget.daemon_bytes);
         let helpers = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes);
         let namer = Namer::new(options.name_options(budget.inflate_limit_bytes()), options.debuginfod_client());
         let sampling = Sampling { event: options.event, frequency_hz: options.frequency_hz, off_cpu: options.off_cpu };
@@ -123,6 +127,7 @@ impl Engine {
         let mut engine = Self {
             sampler,
             pipeline,
+            full_budget: budget,
             governor: Governor::default(),
             status,
             on_round,
@@ -137,7 +142,6 @@ impl Engine {
         engine.pipeline.adopt_children();
         engine.open_round(now);
         engine.set_frequency()?;
-        engine.report_heaps();
         Ok(engine)
     }
 
@@ -182,8 +186,10 @@ impl Engine {
                     self.pipeline.windows.push(Window::new(now, now + clock::nanos(duration), Some(requester)));
                 }
             }
-            Command::DebugCache(requester) => {
-                drop(requester.send(self.pipeline.symbols.debug_info(&host::kernel_release())))
+            Command::DebugCache(part, mut body, requester) => {
+                // It fails only by overflowing, which the body shows.
+                let _ = self.pipeline.symbols.write_dump(part, &host::kernel_release(), &mut body);
+                let _ = requester.send(body);
             }
             Command::Stop => {
                 self.is_stopping = true;
@@ -287,6 +293,7 @@ impl Engine {
             self.pipeline.shelves.processes.withdraw(key);
         }
         self.pipeline.tend_runtimes(now);
+        self.pipeline.follow_headroom(self.full_budget);
         self.sampler.follow_hot_plug();
         if self.pipeline.helpers.has_stuck_helper() {
             self.pipeline.symbols.files.prolong_set_aside();
@@ -301,11 +308,6 @@ impl Engine {
         });
         self.follow_frequency();
         self.update_metrics();
-        self.report_heaps();
-    }
-
-    fn report_heaps(&self) {
-        self.status.set_heaps(self.pipeline.budget.heaps_bytes, self.pipeline.helpers.pids());
     }
 
     fn follow_frequency(&mut self) {

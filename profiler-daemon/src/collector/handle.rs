@@ -25,8 +25,9 @@ use super::{
     metrics::Metrics,
 };
 use crate::{
-    clock, heap,
-    live::{Live, Round},
+    clock,
+    headroom::Capped,
+    live::{CachePart, Live, Round},
 };
 
 /// The collector turns at least twice a second, and no window waits longer than seconds for anything.
@@ -41,15 +42,9 @@ pub struct Collector {
 pub struct Status {
     pub heartbeat: AtomicU64,
     sampling: Mutex<Result<(), String>>,
-    /// What the heaps of the daemon and its helpers may take together, and the helpers' PIDs.
-    heaps: Mutex<(u64, Vec<u32>)>,
 }
 
 impl Status {
-    pub fn set_heaps(&self, budget_bytes: u64, helpers: Vec<u32>) {
-        *self.heaps.lock().unwrap_or_else(PoisonError::into_inner) = (budget_bytes, helpers);
-    }
-
     pub fn set_sampling(&self, sampling: Result<(), String>) {
         *self.sampling.lock().unwrap_or_else(PoisonError::into_inner) = sampling;
     }
@@ -70,8 +65,7 @@ impl Collector {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
         let (commands, received) = mpsc::channel();
-        let status =
-            Arc::new(Status { heartbeat: clock::now().into(), sampling: Mutex::new(Ok(())), heaps: Mutex::default() });
+        let status = Arc::new(Status { heartbeat: clock::now().into(), sampling: Mutex::new(Ok(())) });
         let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot create an eventfd")?;
         let remote = Arc::new(Remote { commands, waker, status, metrics: Metrics::register(registry) });
         let (started, outcome) = mpsc::channel();
@@ -147,16 +141,7 @@ impl Live for Remote {
         self.ask(|sender| Command::Capture(duration, sender))
     }
 
-    fn spare_bytes(&self) -> u64 {
-        let (budget_bytes, helpers) = self.status.heaps.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        budget_bytes.saturating_sub(helpers.into_iter().chain([std::process::id()]).map(heap::resident_bytes).sum())
-    }
-
-    fn count_cramped_answer(&self) {
-        self.metrics.detail_dropped.of("answer").inc();
-    }
-
-    fn debug_cache(&self) -> oneshot::Receiver<serde_json::Value> {
-        self.ask(Command::DebugCache)
+    fn debug_cache(&self, part: CachePart, body: Capped) -> oneshot::Receiver<Capped> {
+        self.ask(|sender| Command::DebugCache(part, body, sender))
     }
 }

@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::{runtimes::Findings, symbols::CacheMetrics};
+use crate::{headroom, runtimes::Findings, symbols::CacheMetrics};
 
 /// Metrics that differ in the value of one label.
 #[derive(Clone)]
@@ -25,6 +25,12 @@ pub struct By<M> {
 impl<M: Clone + Default> By<M> {
     pub fn of(&self, value: &'static str) -> M {
         self.family.get_or_create_owned(&[(self.label, value)])
+    }
+
+    /// The series of `values` exist from the start, so that a rate over them has a zero to start from.
+    fn starting_with(self, values: &[&'static str]) -> Self {
+        values.iter().for_each(|value| drop(self.of(value)));
+        self
     }
 }
 
@@ -66,14 +72,11 @@ impl Registrar<'_> {
         self.add(name, help, M::default())
     }
 
-    /// The series of `values` exist from the start, so that a rate over them has a zero to start from.
     fn by<M: Clone + Default>(&mut self, name: &str, help: &str, label: &'static str, values: &[&'static str]) -> By<M>
     where
         Family<[(&'static str, &'static str); 1], M>: Metric,
     {
-        let by = By { label, family: self.plain(name, help) };
-        values.iter().for_each(|value| drop::<M>(by.of(value)));
-        by
+        By { label, family: self.plain(name, help) }.starting_with(values)
     }
 }
 
@@ -85,6 +88,8 @@ impl Metrics {
             new.by("samples", "Samples delivered: complete, or why the stack was cut", "outcome", &[]);
         let interpreters: By<Counter> =
             new.by("interpreters", "Sampled processes that hold an interpreter", "result", &[]);
+        let details =
+            new.add("detail_dropped", "Detail given up for the memory budget", headroom::DETAIL_DROPPED.clone());
         Self {
             runtimes: Findings::new(interpreters.of("walked"), interpreters.of("unknown_version")),
             samples: End::ALL.map(|end| samples.of(outcome(end))).into(),
@@ -101,7 +106,7 @@ impl Metrics {
             ),
             elf_errors: new.by("elf_errors", "Files that could not be read", "error", &["gone"]),
             proc_errors: new.by("proc_errors", "Failures to learn about processes", "error", &["gone", "records_lost"]),
-            detail_dropped: new.by("detail_dropped", "Detail given up for the memory budget", "what", &DETAILS),
+            detail_dropped: By { label: "what", family: details }.starting_with(&DETAILS),
             rounds: new.plain("rounds", "Rounds finished"),
             round_duration: new.add(
                 "round_duration_seconds",
@@ -155,7 +160,7 @@ pub fn raise_to(counter: &Counter, total: u64) {
 
 const LOSSES: [(Fate, &str); 2] = [(Fate::RingFull, "ring_full"), (Fate::WaitTableFull, "wait_table_full")];
 /// In the order in which they are given up.
-const DETAILS: [&str; 9] = [
+const DETAILS: [&str; 12] = [
     "cache_entry",
     "mappings",
     "inline_frames",
@@ -164,7 +169,10 @@ const DETAILS: [&str; 9] = [
     "wait_for_file",
     "callers",
     "labels",
+    "names",
     "answer",
+    "stored_round",
+    "exported_round",
 ];
 
 fn outcome(end: End) -> &'static str {

@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::profile::Profile;
+use crate::profile::{Price, Profile};
 
 /// Somewhere that profiles go.
 pub trait Destination: Send + Sync {
-    /// Does no I/O. A parcel is made once, so that a backend can tell a retry by its ID.
-    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>>;
+    /// Does no I/O. A parcel is made once, so that a backend can tell a retry by its ID. Fails rather than make
+    /// parcels of over `max_bytes` in all.
+    fn pack(&self, profile: &Profile, max_bytes: usize) -> Result<Vec<Parcel>>;
+
+    /// What packing takes beside the parcels. A backend's requests are cut from several copies of the profile.
+    fn price(&self) -> Price {
+        Price { stack_frame: 32, name_byte: 3, ..Price::default() }
+    }
 
     fn deliver(&self, parcel: &Parcel) -> Result<(), Failure>;
 }

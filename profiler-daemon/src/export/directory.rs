@@ -13,7 +13,10 @@ use super::{
     destination::{Destination, Failure, Parcel, measure},
     options::{DirectoryOptions, FileFormat},
 };
-use crate::profile::{self, Format, Profile, Style};
+use crate::{
+    headroom::Capped,
+    profile::{self, Detail, Format, Price, Profile, Style},
+};
 
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%S%.3fZ";
 const PPROF_EXTENSION: &str = ".pb.gz";
@@ -72,16 +75,23 @@ impl Directory {
 }
 
 impl Destination for Directory {
-    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+    fn pack(&self, profile: &Profile, max_bytes: usize) -> Result<Vec<Parcel>> {
         let (format, extension) = match self.options.format {
             FileFormat::Pprof => (Format::Pprof, PPROF_EXTENSION),
             FileFormat::Folded => (Format::Folded, FOLDED_EXTENSION),
         };
-        let mut body = Vec::new();
+        let mut body = Capped::new(max_bytes);
         profile::write(profile, format, &Style::default(), &mut body)?;
         let start = Timestamp::from_nanosecond(profile.start_nanos.into())?.strftime(TIME_FORMAT);
         let file_name = format!("{}-{start}{extension}", measure(profile));
-        Ok(vec![Parcel { body: body.into(), samples: profile.total(0), file_name }])
+        Ok(vec![Parcel { body: body.bytes.into(), samples: profile.total(0), file_name }])
+    }
+
+    fn price(&self) -> Price {
+        match self.options.format {
+            FileFormat::Pprof => Price::of(Format::Pprof, Detail::default()),
+            FileFormat::Folded => Price::of(Format::Folded, Detail::default()),
+        }
     }
 
     fn deliver(&self, parcel: &Parcel) -> Result<(), Failure> {

@@ -14,7 +14,10 @@ use super::{
     destination::{Destination, Failure, Parcel},
     metrics::{Loss, Metrics},
 };
-use crate::profile::Profile;
+use crate::{
+    headroom::{self, Claim},
+    profile::{Price, Profile},
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -89,7 +92,8 @@ impl Outbox {
 
     pub fn pack(&self, profile: &Profile) {
         let Some(destination) = self.lock().route.as_ref().map(|route| Arc::clone(&route.destination)) else { return };
-        let parcels = destination.pack(profile);
+        let claim = Claim::wait();
+        let parcels = pack_within(&*destination, profile, claim.bytes());
         let mut state = self.lock();
         match parcels {
             Ok(parcels) => {
@@ -229,6 +233,18 @@ impl State {
     fn flush_failed(&self) -> bool {
         self.failures >= FLUSH_ATTEMPTS || self.paused_until > self.flush_deadline
     }
+}
+
+/// Half of `room_bytes` is for the work, and half for the parcels.
+pub fn pack_within(destination: &dyn Destination, profile: &Profile, room_bytes: usize) -> Result<Vec<Parcel>> {
+    let attempt = |price| {
+        let shortened = profile.shortened_to(price, room_bytes / 2);
+        let parcels = destination.pack(shortened.as_ref().unwrap_or(profile), room_bytes / 2)?;
+        shortened.inspect(|_| headroom::count_dropped("exported_round"));
+        Ok(parcels)
+    };
+    // At worst the parcels spell out each name of each stack, but to assume so at once would shorten ordinary rounds.
+    attempt(destination.price()).or_else(|_: anyhow::Error| attempt(Price { stack_byte: 2, ..destination.price() }))
 }
 
 /// With its bookkeeping, so that empty parcels count too.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
+
 use crate::profile::{Labels, Profile, Sample};
 
 /// Pyroscope's default limit for a profile, over either protocol.
@@ -22,19 +24,25 @@ pub struct Part {
     pub samples: i64,
 }
 
-/// Encodes `profile`, in as many parts as the limits call for. A single stack goes whatever its size.
-pub fn split(profile: &Profile, encode: &impl Fn(&Profile) -> Vec<u8>) -> Vec<Part> {
+/// Encodes `profile`, in as many parts as the limits call for. A single stack goes whatever its size. Each part
+/// repeats the names that it uses, so their sum is taken from `left_bytes`.
+pub fn split(profile: &Profile, encode: &impl Fn(&Profile) -> Vec<u8>, left_bytes: &mut usize) -> Result<Vec<Part>> {
     let length = profile.samples.len();
     if length == 0 {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     if length <= MAX_SAMPLES {
         let bytes = encode(profile);
         if bytes.len() <= MAX_REQUEST_BYTES || length == 1 {
-            return vec![Part { bytes, samples: profile.total(0) }];
+            *left_bytes = left_bytes.checked_sub(bytes.len()).context("it does not fit memory_budget")?;
+            return Ok(vec![Part { bytes, samples: profile.total(0) }]);
         }
     }
-    profile.samples.chunks(length.div_ceil(2)).flat_map(|half| split(&profile.with_samples(half), encode)).collect()
+    let mut parts = Vec::new();
+    for half in profile.samples.chunks(length.div_ceil(2)) {
+        parts.extend(split(&profile.with_samples(half), encode, left_bytes)?);
+    }
+    Ok(parts)
 }
 
 /// The samples of `profile` by a key that follows from their labels.

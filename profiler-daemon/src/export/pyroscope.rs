@@ -58,14 +58,14 @@ impl Pyroscope {
 }
 
 impl Destination for Pyroscope {
-    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+    fn pack(&self, profile: &Profile, mut max_bytes: usize) -> Result<Vec<Parcel>> {
         let profile = parts::without_labels(with_shown_names(profile), |name| name != "service" && self.drops(name));
         let mut batches = Vec::<Batch>::new();
         for (service, samples) in parts::group(&profile, |labels| label(labels, "service")) {
             let profile = profile.with_samples(samples);
             let labels = self.series_labels(service.map_or(UNKNOWN_SERVICE, |service| service), &profile);
             let profile = parts::without_labels(profile, |name| name == "service" || labels.contains_key(name));
-            for part in parts::split(&profile, &pprof::encode) {
+            for part in parts::split(&profile, &pprof::encode, &mut max_bytes)? {
                 let mut batch = batches.pop_if(|last| last.raw_bytes + part.bytes.len() <= MAX_REQUEST_BYTES);
                 batch.get_or_insert_default().add(&labels, &part)?;
                 batches.extend(batch);

@@ -9,7 +9,10 @@ use super::{
     destination::{Failure, Parcel},
     *,
 };
-use crate::profile::{Profile, pprof, tests::cpu_profile};
+use crate::profile::{
+    Profile, pprof,
+    tests::{cpu_profile, with_long_names},
+};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -28,7 +31,7 @@ struct Scripted {
 }
 
 impl Destination for Scripted {
-    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+    fn pack(&self, profile: &Profile, _: usize) -> Result<Vec<Parcel>> {
         Ok(vec![Parcel { body: [0; 1000].into(), samples: profile.total(0), ..Parcel::default() }])
     }
 
@@ -116,11 +119,27 @@ fn what_is_queued_goes_to_a_new_destination() {
 fn large_profiles_are_split_within_both_limits() {
     for (stacks, name_length) in [(40_000, 1), (3_000, 2_000)] {
         let names: Vec<_> = (0..stacks).map(|index| format!("main;{index:name_length$}")).collect();
-        let parts = parts::split(&cpu_profile(names.iter().map(|name| ("", name.as_str(), 2))), &pprof::encode);
+        let profile = cpu_profile(names.iter().map(|name| ("", name.as_str(), 2)));
+        let parts = parts::split(&profile, &pprof::encode, &mut (64 << 20)).unwrap();
         let decoded: Vec<_> = parts.iter().map(|part| pprof::decode(&part.bytes).unwrap().profile).collect();
         assert!(parts.iter().all(|part| part.bytes.len() <= 1 << 20));
         assert!(decoded.iter().all(|profile| profile.samples.len() <= 16_000));
         assert_eq!(decoded.iter().map(|profile| profile.total(0)).sum::<i64>(), 2 * stacks);
+    }
+}
+
+#[test]
+fn long_names_shorten_a_round_to_its_room_and_lose_no_sample() {
+    let (profile, room) = (with_long_names(), 4 << 20);
+    let folder = tempfile::tempdir().unwrap();
+    let backends = "[pyroscope]\nurl = 'http://127.0.0.1:1'\n[otlp]\nurl = 'http://127.0.0.1:1'";
+    let options = options(&format!("{backends}\n[directory]\npath = {:?}\nformat = 'folded'", folder.path()));
+    let directory = Directory::new(&options.directory.unwrap()).unwrap();
+    let (pyroscope, otlp) = (Pyroscope::new(&options.pyroscope.unwrap()), Otlp::new(&options.otlp.unwrap()));
+    for destination in [&directory as &dyn Destination, &pyroscope.unwrap(), &otlp.unwrap()] {
+        let parcels = outbox::pack_within(destination, &profile, room).unwrap();
+        assert!(parcels.iter().map(|parcel| parcel.body.len()).sum::<usize>() <= room / 2);
+        assert_eq!(parcels.iter().map(|parcel| parcel.samples).sum::<i64>(), profile.total(0));
     }
 }
 

@@ -159,12 +159,9 @@ impl<T> Helpers<T> {
         ticks * (1_000_000_000 / procfs::ticks_per_second())
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        self.children.iter().map(Child::id).collect()
-    }
-
     fn processes(&self) -> impl Iterator<Item = Process> + use<T> {
-        self.pids().into_iter().filter_map(|pid| Process::new(pid as i32).ok())
+        let pids: Vec<u32> = self.children.iter().map(Child::id).collect();
+        pids.into_iter().filter_map(|pid| Process::new(pid as i32).ok())
     }
 
     /// Sends what is due. A failure shows when the reply is looked for.

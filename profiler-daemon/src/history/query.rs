@@ -10,11 +10,10 @@ use super::{
     room::Room,
     shorten::Losses,
     span::{self, Span},
-    tree::SHORTENED,
 };
 use crate::{
     live::ProfileType,
-    profile::{Profile, Selector, ValueType},
+    profile::{Profile, SHORTENED, Selector, ValueType},
 };
 
 /// The largest sum of several spans, in nodes of the call tree and samples.

@@ -16,6 +16,8 @@ use crate::profile::{Selector, ValueType};
 
 /// A tree that passes this size while spans are added to it is shortened before it takes more.
 const MAX_TREE_ENTRIES: usize = 400_000;
+/// Likewise for its names, of which each span may bring others.
+const MAX_NAME_BYTES: usize = 32 << 20;
 /// About 35,000 distinct stacks.
 pub const MAX_ROUND_ENTRIES: usize = 250_000;
 
@@ -140,6 +142,13 @@ pub fn sum(
         }
         let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;
         tree.add_span(&span.totals(connection)?, &stacks, selector)?;
+        drop(stacks);
+        let mut entries = tree.entries();
+        while entries > 0 && tree.name_bytes > room.scale(MAX_NAME_BYTES) {
+            entries /= 2;
+            losses |= tree.shorten(entries).0;
+            tree = tree.compact()?;
+        }
     }
     losses |= tree.shorten(max_entries).0;
     Ok((tree, Losses(losses)))

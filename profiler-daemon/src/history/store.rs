@@ -13,7 +13,10 @@ use super::{
     span::{self, LEVELS, MAX_ROUND_ENTRIES, Span, nanos},
     tree::Tree,
 };
-use crate::profile::{Profile, Selector};
+use crate::{
+    headroom::{self, Claim},
+    profile::{Price, Profile, Selector},
+};
 
 /// Of `max_size`, this much is left to the write-ahead log and to the round that is being added.
 const HEADROOM_BYTES: u64 = 6 << 20;
@@ -21,8 +24,11 @@ const HEADROOM_BYTES: u64 = 6 << 20;
 /// The bounds on a rolled-up span. The upper one is what keeps a query over fifty spans under a second.
 const MIN_ENTRIES: f64 = 1_000.0;
 const MAX_ENTRIES: usize = 50_000;
-/// The part of the memory budget that sizes a roll-up. It is fixed, so that what is kept does not depend on the moment.
+/// The part of the memory budget that sizes a roll-up. Only when less is spare does the moment change what is kept.
 const ROLL_UP_SHARE: u64 = 4;
+
+/// Of making a round a tree, which shortening doubles, and of packing that.
+const ROUND_PRICE: Price = Price { text: None, tree_frame: 96, stack_frame: 0, stack_byte: 0, name_byte: 4 };
 
 pub struct Store {
     connection: Connection,
@@ -46,7 +52,10 @@ impl Store {
         let transaction = self.connection.transaction()?;
         for profile in profiles {
             let Some(measure) = profile.value_types.last() else { continue };
-            let mut tree = Tree::from_profile(profile);
+            let claim = Claim::wait();
+            let shortened = profile.shortened_to(ROUND_PRICE, claim.bytes());
+            let shortened = shortened.inspect(|_| headroom::count_dropped("stored_round"));
+            let mut tree = Tree::from_profile(shortened.as_ref().unwrap_or(profile));
             let mut span = Span {
                 id: 0,
                 measure: measure.clone(),
@@ -94,7 +103,8 @@ impl Store {
 
     fn roll_up(&mut self, children: &[Span], options: &Options) -> Result<(), Error> {
         let Some(mut parent) = Span::union(children) else { return Ok(()) };
-        let room = Room::of(options.memory_budget_bytes / ROLL_UP_SHARE);
+        let claim = Claim::wait();
+        let room = Room::of((options.memory_budget_bytes / ROLL_UP_SHARE).min(claim.bytes() as u64));
         let most = room.scale(MAX_ENTRIES) as f64;
         let max_entries = (self.bytes_per_span(options)? / self.bytes_per_entry).clamp(MIN_ENTRIES, most);
         let (tree, losses) = span::sum(&self.connection, children, &Selector::default(), max_entries as usize, room)?;

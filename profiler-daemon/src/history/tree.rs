@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use smallvec::SmallVec;
 
-use crate::profile::{Frame, FrameKind, Labels, Line, Mapping, Profile, Sample, Text, Values};
+use crate::profile::{Frame, FrameKind, Labels, Line, Mapping, Profile, SHORTENED, Sample, Text, Values};
 
 pub type IndexSet<T> = indexmap::IndexSet<T, RandomState>;
 
@@ -21,8 +21,6 @@ pub type Sums = [i64; 2];
 
 /// The node of the empty stack.
 pub const ROOT: NodeId = 0;
-/// The leaf that stands for the frames which a rare stack lost.
-pub const SHORTENED: &str = "[shortened]";
 
 const MAX_COMMENTS: usize = 16;
 
@@ -87,6 +85,8 @@ pub struct Tree {
     pub samples: HashMap<(NodeId, Owner), Sums>,
     pub totals: HashMap<Owner, Sums>,
     pub comments: Vec<String>,
+    /// What the names of the sites that came from spans take, in the profile that they become too.
+    pub name_bytes: usize,
 }
 
 impl Default for Tree {
@@ -101,6 +101,7 @@ impl Default for Tree {
             samples: HashMap::default(),
             totals: HashMap::default(),
             comments: Vec::new(),
+            name_bytes: 0,
         }
     }
 }

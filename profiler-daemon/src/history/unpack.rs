@@ -8,7 +8,7 @@ use super::{
     pack::Renumbering,
     tree::{NodeId, Owner, ROOT, Site, SiteLine, Sums, TextId, Tree, add, intern},
 };
-use crate::profile::{Mapping, Selector};
+use crate::profile::{Line, Mapping, Selector};
 
 struct TextReader<'a> {
     texts: Vec<&'a str>,
@@ -103,13 +103,19 @@ impl<'a> StackReader<'a> {
         if let Some(mapping) = mapping {
             site.mapping = Some(self.mappings.get(mapping).or_else(|| self.mapping(tree, mapping))?);
         }
+        let known_texts = tree.texts.len();
         for line in (*self.first_lines.get(index)?..).take(line_count as usize) {
             let texts: [TextId; 3] = *self.line_texts.as_chunks().0.get(line)?;
             let [function, system_name, file] = texts.map(|text| self.texts.copy(tree, text));
             let number = *self.stacks.line_numbers.get(line)?;
             site.lines.push(SiteLine { texts: [function?, system_name?, file?], number });
         }
-        Some(self.sites.set(old, intern(&mut tree.sites, site)))
+        let (id, is_new) = tree.sites.insert_full(site);
+        if is_new {
+            let new_texts = tree.texts.get_range(known_texts..)?.iter().map(|text| text.len());
+            tree.name_bytes += new_texts.sum::<usize>() + line_count as usize * size_of::<Line>();
+        }
+        Some(self.sites.set(old, id as u32))
     }
 
     fn mapping(&mut self, tree: &mut Tree, old: u32) -> Option<u32> {

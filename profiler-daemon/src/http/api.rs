@@ -15,9 +15,10 @@ use super::{
     reply::Draft,
 };
 use crate::{
+    headroom::{self, Claim},
     history::{Answer, History, MAX_BUCKETS, Query, Room},
     live::{ProfileType, Round},
-    profile::{self, Detail, Format, Profile, Selector, Style},
+    profile::{self, Detail, Format, Price, Profile, Selector, Style},
     quantity,
 };
 
@@ -28,8 +29,11 @@ pub async fn profile(app: State, parameters: Parameters) -> Result<Response, Fai
     parameters.refuse_unknown()?;
     let (view, kind, selector) = (View::new(&parameters, Format::Folded)?, parameters.kind()?, parameters.selector()?);
     let source = Source::of(&app, parameters.range()?).await?;
-    let read = reader(&app, kind);
-    app.limits.compute(move |draft| view.profile(draft, &read(&source, &selector)?)).await
+    let answer = move |draft: Draft| {
+        let answer = source.read(kind, selector, &draft.claim)?;
+        view.profile(draft, answer)
+    };
+    app.limits.compute(answer).await
 }
 
 pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -55,8 +59,11 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
         Some(range) => Source::Range(history(&app)?, ordered("base_from", range)?),
         None => new.clone(),
     };
-    let read = reader(&app, kind);
-    app.limits.compute(move |draft| view.diff(draft, read(&base, &base_selector)?, &read(&new, &selector)?)).await
+    let answer = move |draft: Draft| {
+        let (base, new) = (base.read(kind, base_selector, &draft.claim)?, new.read(kind, selector, &draft.claim)?);
+        view.diff(draft, base, new)
+    };
+    app.limits.compute(answer).await
 }
 
 pub async fn labels(app: State, parameters: Parameters) -> Result<Response, Failure> {
@@ -123,27 +130,20 @@ impl Source {
         last.map(Self::Round).ok_or_else(|| Failure::unavailable("the first round has not finished yet; try again"))
     }
 
+    fn read(self, kind: ProfileType, selector: Selector, claim: &Claim) -> Result<Answer, Failure> {
+        match self {
+            Self::Round(round) => select(&round, kind, &selector),
+            Self::Range(history, time) => {
+                let (query, room) = (Query { time, kind, selector }, Room::of(claim.bytes() as u64));
+                Ok(history.read(|snapshot| snapshot.profile(&query, room))?)
+            }
+        }
+    }
+
     fn length_nanos(&self) -> i64 {
         match self {
             Self::Round(round) => round.cpu.duration_nanos,
             Self::Range(_, time) => time.end - time.start,
-        }
-    }
-}
-
-/// Reads a source in the memory that is spare by then, less what the answer's body may take.
-fn reader(app: &App, kind: ProfileType) -> impl Fn(&Source, &Selector) -> Result<Answer, Failure> + use<> {
-    let (live, body_bytes) = (app.sources.live.clone(), app.limits.max_body_bytes as u64);
-    move |source, selector| match source {
-        Source::Round(round) => select(round, kind, selector),
-        Source::Range(history, time) => {
-            let query = Query { time: time.clone(), kind, selector: selector.clone() };
-            let room = Room::of(live.spare_bytes().saturating_sub(body_bytes));
-            let answer = history.read(|snapshot| snapshot.profile(&query, room))?;
-            if answer.is_cramped {
-                live.count_cramped_answer();
-            }
-            Ok(answer)
         }
     }
 }
@@ -170,25 +170,39 @@ impl View {
         Ok(Self { format: parameters.format(default)?, detail: parameters.detail()? })
     }
 
-    pub fn profile(&self, draft: Draft, answer: &Answer) -> Result<Draft, Failure> {
+    pub fn profile(&self, draft: Draft, answer: Answer) -> Result<Draft, Failure> {
+        let [answer] = self.fit([answer], &draft.claim);
         let mut draft = draft.of(self.format);
-        describe(&mut draft, "x-profilerd", answer);
-        profile::write(&answer.profile, self.format, &self.style(title(&answer.profile)), &mut draft)?;
-        Ok(draft)
+        describe(&mut draft, "x-profilerd", &answer);
+        draft.write(|body| profile::write(&answer.profile, self.format, &self.style(title(&answer.profile)), body))
     }
 
-    fn diff(&self, draft: Draft, mut base: Answer, new: &Answer) -> Result<Draft, Failure> {
+    fn diff(&self, draft: Draft, base: Answer, new: Answer) -> Result<Draft, Failure> {
+        let [mut base, new] = self.fit([base, new], &draft.claim);
         if base.recorded_nanos > 0 && new.recorded_nanos > 0 && base.recorded_nanos != new.recorded_nanos {
             let factor = new.recorded_nanos as f64 / base.recorded_nanos as f64;
             scale(&mut base.profile, factor);
             base.profile.comments.push(format!("The base is scaled by {factor:.4} to the length of the other range."));
         }
         let mut draft = draft.of(self.format);
-        describe(&mut draft, "x-profilerd", new);
+        describe(&mut draft, "x-profilerd", &new);
         describe(&mut draft, "x-profilerd-base", &base);
         let style = self.style(format!("{} against {}", title(&new.profile), title(&base.profile)));
-        profile::write_diff(&base.profile, &new.profile, self.format, &style, &mut draft)?;
-        Ok(draft)
+        draft.write(|body| profile::write_diff(&base.profile, &new.profile, self.format, &style, body))
+    }
+
+    /// Shortens what could not be written in two thirds of the claim. The rest is for the body.
+    fn fit<const N: usize>(&self, mut answers: [Answer; N], claim: &Claim) -> [Answer; N] {
+        let max_bytes = claim.bytes() / 3 * 2 / N;
+        for answer in &mut answers {
+            if let Some(shortened) = answer.profile.shortened_to(Price::of(self.format, self.detail), max_bytes) {
+                (answer.profile, answer.is_cramped) = (shortened, true);
+            }
+        }
+        if answers.iter().any(|answer| answer.is_cramped) {
+            headroom::count_dropped("answer");
+        }
+        answers
     }
 
     fn style(&self, title: String) -> Style {

@@ -9,31 +9,31 @@ use super::{
     App, Failure, State,
     api::{self, View},
     parameters::Parameters,
-    reply::PATIENCE,
+    reply::{Draft, PATIENCE},
 };
-use crate::{profile::Format, quantity};
+use crate::{live::CachePart, profile::Format, quantity};
 
 /// As in Go's `net/http/pprof`.
 const DEFAULT_CAPTURE: Duration = Duration::from_secs(30);
 const MAX_CAPTURE: Duration = Duration::from_secs(600);
 
 pub async fn cache(app: State) -> Result<Response, Failure> {
-    cache_part(&app, "").await
+    cache_part(&app, CachePart::Whole).await
 }
 
 pub async fn pid_cache(app: State) -> Result<Response, Failure> {
-    cache_part(&app, "/pid_cache").await
+    cache_part(&app, CachePart::Pid).await
 }
 
 pub async fn elf_cache(app: State) -> Result<Response, Failure> {
-    cache_part(&app, "/elf_cache").await
+    cache_part(&app, CachePart::Elf).await
 }
 
-async fn cache_part(app: &App, pointer: &'static str) -> Result<Response, Failure> {
+async fn cache_part(app: &App, part: CachePart) -> Result<Response, Failure> {
     // With thousands of processes the dump is large, so the requests for it take turns.
     let _turn = timeout(PATIENCE, app.limits.cache_dump.lock()).await.map_err(|_| stalled())?;
-    let dump = from_collector(app.sources.live.debug_cache(), Duration::ZERO).await?;
-    app.limits.compute(move |draft| draft.json(&dump.pointer(pointer))).await
+    let body = from_collector(app.sources.live.debug_cache(part, app.limits.empty_body()), Duration::ZERO).await?;
+    app.limits.compute(move |draft| Draft { body, ..draft }.of(Format::Json).write(|_| Ok(()))).await
 }
 
 /// Unknown parameters pass here, because tools that were made for Go's endpoint send their own.
@@ -48,7 +48,7 @@ pub async fn capture(app: State, parameters: Parameters) -> Result<Response, Fai
         Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many captures are running; try again when one has ended")
     })?;
     let round = from_collector(app.sources.live.capture(length), length).await?;
-    app.limits.compute(move |draft| view.profile(draft, &api::select(&round, kind, &selector)?)).await
+    app.limits.compute(move |draft| view.profile(draft, api::select(&round, kind, &selector)?)).await
 }
 
 /// `go tool pprof` posts the addresses of binaries that have no names here, and gives up if it gets an error.

@@ -1,6 +1,6 @@
 //! Making answers, within bounds on the time and the memory that they take from the daemon.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -14,7 +14,11 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{history, profile::Format};
+use crate::{
+    headroom::{self, Capped, Claim},
+    history,
+    profile::Format,
+};
 
 /// The page and the flame graphs carry their own script and style, and may fetch from the daemon alone.
 pub const CONTENT_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
@@ -75,8 +79,8 @@ impl From<anyhow::Error> for Failure {
 /// An answer in the making.
 pub struct Draft {
     pub headers: HeaderMap,
-    body: Vec<u8>,
-    limit_bytes: usize,
+    pub body: Capped,
+    pub claim: Claim,
 }
 
 impl Draft {
@@ -93,25 +97,18 @@ impl Draft {
     }
 
     pub fn json(self, value: &impl serde::Serialize) -> Result<Self, Failure> {
-        let mut draft = self.of(Format::Json);
-        serde_json::to_writer(&mut draft, value).map_err(anyhow::Error::from)?;
-        Ok(draft)
+        self.of(Format::Json).write(|body| Ok(serde_json::to_writer(body, value)?))
     }
-}
 
-impl Write for Draft {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        if self.body.len() + bytes.len() > self.limit_bytes {
-            let limit = self.limit_bytes >> 20;
-            return Err(std::io::Error::other(format!(
-                "the answer is over {limit} MiB; narrow it, ask for format=pprof, or raise memory_budget"
-            )));
+    pub fn write(mut self, write: impl FnOnce(&mut Capped) -> anyhow::Result<()>) -> Result<Self, Failure> {
+        let outcome = write(&mut self.body);
+        if self.body.has_overflowed {
+            headroom::count_dropped("answer");
+            let limit = self.body.limit_bytes >> 20;
+            let advice = "narrow it, ask for format=pprof, or raise memory_budget";
+            return Err(anyhow::anyhow!("the answer is over {limit} MiB; {advice}").into());
         }
-        self.body.write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
+        Ok(outcome.map(|()| self)?)
     }
 }
 
@@ -131,7 +128,7 @@ pub struct Limits {
     /// One answer is computed at a time, so queries take at most one core and one tree's memory.
     turn: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
-    pub max_body_bytes: usize,
+    max_body_bytes: usize,
     pub captures: Semaphore,
     pub cache_dump: Mutex<()>,
 }
@@ -148,6 +145,11 @@ impl Limits {
         }
     }
 
+    /// Smaller while memory is short.
+    pub fn empty_body(&self) -> Capped {
+        Capped::new(headroom::spare_bytes().clamp(self.max_body_bytes / 4, self.max_body_bytes))
+    }
+
     /// Runs `work` on an empty draft, off the thread that serves metrics and health.
     pub async fn compute(
         &self,
@@ -155,17 +157,18 @@ impl Limits {
     ) -> Result<Response, Failure> {
         let busy = || Failure::unavailable("other requests keep the daemon busy; try again");
         let turn = timeout(PATIENCE, self.turn.clone().acquire_owned()).await.map_err(|_| busy())?;
-        let empty = Draft { headers: HeaderMap::new(), body: Vec::new(), limit_bytes: self.max_body_bytes };
+        let body = self.empty_body();
         // The turn moves along, since the work goes on even when its client has left.
         let done = spawn_blocking(move || {
-            let draft = work(empty);
+            let draft = work(Draft { headers: HeaderMap::new(), body, claim: Claim::wait() });
+            let answer = draft.map(|draft| (draft.headers, draft.body.bytes));
             crate::heap::trim();
-            (draft, turn)
+            (answer, turn)
         });
-        let (draft, _turn) = done
+        let (answer, _turn) = done
             .await
             .map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; see the log"))?;
-        let Draft { headers, body, .. } = draft?;
+        let (headers, body) = answer?;
         let room = self.body_bytes.clone().try_acquire_many_owned(body.len() as u32).map_err(|_| busy())?;
         Ok((headers, Body::from(Bytes::from_owner(Held { body, _room: room }))).into_response())
     }

@@ -13,9 +13,13 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use super::*;
-use crate::history::{
-    self,
-    tests::{EPOCH, profile},
+use crate::{
+    headroom::Capped,
+    history::{
+        self,
+        tests::{EPOCH, profile},
+    },
+    live::CachePart,
 };
 
 const SECOND: i64 = 1_000_000_000;
@@ -41,13 +45,7 @@ impl Live for Stalled {
         receiver
     }
 
-    fn spare_bytes(&self) -> u64 {
-        u64::MAX
-    }
-
-    fn count_cramped_answer(&self) {}
-
-    fn debug_cache(&self) -> oneshot::Receiver<Value> {
+    fn debug_cache(&self, _: CachePart, _: Capped) -> oneshot::Receiver<Capped> {
         oneshot::channel().1
     }
 }

@@ -9,6 +9,7 @@ mod query;
 mod selector;
 mod units;
 
+mod fit;
 mod format;
 
 pub mod folded;
@@ -24,6 +25,7 @@ mod top;
 pub mod tests;
 
 pub use builder::Builder;
+pub use fit::Price;
 pub use format::{Format, Style, write, write_diff};
 pub use merge::{BASE_LABEL, Merger, difference};
 pub use model::*;

@@ -27,6 +27,8 @@ pub type Values = SmallVec<[i64; 2]>;
 
 /// The frame that stands for the missing root of a stack that was cut.
 pub const TRUNCATED: &str = "[truncated]";
+/// The leaf that stands for the frames which a rare stack lost.
+pub const SHORTENED: &str = "[shortened]";
 
 /// Weighted, labelled stacks over a span of time.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -15,7 +15,7 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" heig
 pub fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> Result<()> {
     let stacks = Stacks::of([profile], style.detail);
     let total = drawable_total(stacks.counts(0))?;
-    let lines = stacks.iter().map(|(stack, [count])| format!("{} {count}", drawable(&stack)));
+    let lines = stacks.iter().map(|(stack, [count])| line(&stack, &count.to_string()));
     draw(lines.collect(), total, options(profile, style), out)
 }
 
@@ -24,10 +24,15 @@ pub fn write_diff(base: &Profile, new: &Profile, style: &Style, out: &mut dyn Wr
     let stacks = Stacks::of([base, new], style.detail);
     drawable_total(stacks.counts(0))?;
     let total = drawable_total(stacks.counts(1))?;
-    let lines = stacks.iter().map(|(stack, [base, new])| format!("{} {base} {new}", drawable(&stack)));
+    let lines = stacks.iter().map(|(stack, [base, new])| line(&stack, &format!("{base} {new}")));
     let mut options = options(new, style);
     options.subtitle = Some("red: more than in the base; blue: less".into());
     draw(lines.collect(), total, options, out)
+}
+
+/// Without spare capacity, as inferno needs all lines at once.
+fn line(stack: &str, counts: &str) -> String {
+    [&drawable(stack), counts].join(" ")
 }
 
 fn options(profile: &Profile, style: &Style) -> Options<'static> {

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     clock::{self, Time},
+    headroom,
     helper::{Failure, JitProcess, Reply, Request},
     process::{Process, Shared},
     profile::Line,
@@ -60,6 +61,11 @@ impl GeneratedCode {
 
     pub fn has_ended(&self) -> bool {
         self.process.borrow().has_ended()
+    }
+
+    fn has_room_for(&self, names: &[Option<String>]) -> bool {
+        let held = self.names.values().flatten().map(|line| line.function.len() + line.system_name.len());
+        headroom::admits_names(held.chain(names.iter().flatten().map(String::len)).sum())
     }
 
     fn dialect(&self) -> Option<Dialect> {
@@ -137,7 +143,7 @@ impl JitFiles {
             Ok(Reply::JitNames(None)) if batch.steps < MAX_STEPS => {
                 return Some(JitBatch { steps: batch.steps + 1, ..batch });
             }
-            Ok(Reply::JitNames(Some(names))) => names,
+            Ok(Reply::JitNames(Some(names))) if code.borrow().has_room_for(&names) => names,
             _ => Vec::new(),
         };
         let mut code = code.borrow_mut();

@@ -1,25 +1,64 @@
 //! The caches as `/debug/cache` shows them, under the field names of Pyroscope's eBPF debug information.
+//!
+//! Each process repeats the entries of its files, so the whole is far larger than the caches. It is written an entry
+//! at a time.
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use super::{Binary, Code, File, ProcTable, SymbolCache, counted::Counted};
-use crate::binary::hex;
+use crate::{binary::hex, live::CachePart};
+
+#[derive(Serialize)]
+struct Whole<'a, P, E> {
+    arch: &'a str,
+    kernel: &'a str,
+    pid_cache: P,
+    elf_cache: E,
+}
+
+#[derive(Serialize)]
+struct ElfCaches<C> {
+    build_id_cache: C,
+    same_file_cache: C,
+}
+
+#[derive(Serialize)]
+struct Cache<D> {
+    lru_size: usize,
+    round_size: usize,
+    current_round: u64,
+    lru_dump: D,
+    round_dump: D,
+}
+
+/// A list that is made while it is written.
+struct Lazy<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item = Value>> Serialize for Lazy<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
 
 impl SymbolCache {
-    pub fn debug_info(&self, kernel_release: &str) -> Value {
+    pub fn write_dump(&self, part: CachePart, kernel: &str, out: impl Write) -> serde_json::Result<()> {
+        let process = |table: &ProcTable, round| self.describe_process(table, round);
         let elf = |binary: &Binary, round| describe_elf(&binary.richest, Some(binary), round);
-        json!({
-            // Go's names, as Pyroscope has them.
-            "arch": if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" },
-            "kernel": kernel_release,
-            "pid_cache": describe(&self.pids, |table, round| self.describe_process(table, round)),
-            "elf_cache": {
-                "build_id_cache": describe(&self.by_build_id, elf),
-                "same_file_cache": describe(&self.by_file, elf),
-            },
-        })
+        let pid_cache = describe(&self.pids, &process);
+        let elf_cache = ElfCaches {
+            build_id_cache: describe(&self.by_build_id, &elf),
+            same_file_cache: describe(&self.by_file, &elf),
+        };
+        // Go's names, as Pyroscope has them.
+        let arch = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+        match part {
+            CachePart::Whole => serde_json::to_writer(out, &Whole { arch, kernel, pid_cache, elf_cache }),
+            CachePart::Pid => serde_json::to_writer(out, &pid_cache),
+            CachePart::Elf => serde_json::to_writer(out, &elf_cache),
+        }
     }
 
     fn describe_process(&self, table: &ProcTable, last_used_round: u64) -> Value {
@@ -40,20 +79,16 @@ impl SymbolCache {
     }
 }
 
-fn describe<V>(counted: &Counted<V>, entry: impl Fn(&V, u64) -> Value) -> Value {
-    let (mut lru_dump, mut round_dump) = (Vec::new(), Vec::new());
-    for held in counted.cache.iter() {
-        let value = entry(&held.value.borrow(), held.last_used_round);
-        lru_dump.extend(held.by_lru.then(|| value.clone()));
-        round_dump.extend(held.by_round.then_some(value));
+fn describe<V>(counted: &Counted<V>, entry: &impl Fn(&V, u64) -> Value) -> impl Serialize {
+    let held = move |by_lru| counted.cache.iter().filter(move |held| if by_lru { held.by_lru } else { held.by_round });
+    let dump = |by_lru| Lazy(move || held(by_lru).map(move |held| entry(&held.value.borrow(), held.last_used_round)));
+    Cache {
+        lru_size: held(true).count(),
+        round_size: held(false).count(),
+        current_round: counted.cache.round(),
+        lru_dump: dump(true),
+        round_dump: dump(false),
     }
-    json!({
-        "lru_size": lru_dump.len(),
-        "round_size": round_dump.len(),
-        "current_round": counted.cache.round(),
-        "lru_dump": lru_dump,
-        "round_dump": round_dump,
-    })
 }
 
 fn describe_elf(file: &File, binary: Option<&Binary>, last_used_round: u64) -> Value {

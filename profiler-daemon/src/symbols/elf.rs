@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::File;
 use crate::{
     binary::NameInfo,
+    headroom,
     helper::NameTable,
     profile::{Line, Text},
 };
@@ -32,6 +33,8 @@ pub struct Binary {
     names: HashMap<u64, Name>,
     texts: HashSet<Text>,
     bytes: usize,
+    /// The last round in which names came, and `bytes` before the first of them.
+    round_start: (u64, usize),
 }
 
 impl Binary {
@@ -46,6 +49,7 @@ impl Binary {
             names: HashMap::default(),
             texts: HashSet::default(),
             bytes: 0,
+            round_start: (0, 0),
         }
     }
 
@@ -80,6 +84,16 @@ impl Binary {
         (self.names, self.texts, self.bytes) = Default::default();
     }
 
+    /// Whether there is room for a batch. The caches shrink only between rounds, and until then profiles hold names.
+    pub(super) fn has_room_for(&mut self, table: &NameTable, round: u64) -> bool {
+        if self.round_start.0 != round {
+            self.round_start = (round, self.bytes);
+        }
+        let texts = table.texts.iter().filter(|text| !self.texts.contains(*text)).map(text_bytes);
+        let lines = table.frames.iter().map(|(_, lines)| lines.len() * size_of::<Line>());
+        headroom::admits_names(self.bytes.saturating_sub(self.round_start.1) + texts.chain(lines).sum::<usize>())
+    }
+
     /// Stores a batch. If it came from a better source than those before it, they are wanted again.
     pub(super) fn accept(&mut self, addresses: &[u64], mut table: NameTable) {
         let rank =
@@ -92,7 +106,7 @@ impl Binary {
             match self.texts.get(text) {
                 Some(known) => *text = known.clone(),
                 None => {
-                    self.bytes += text.len() + 48;
+                    self.bytes += text_bytes(text);
                     self.texts.insert(text.clone());
                 }
             }
@@ -107,4 +121,8 @@ impl Binary {
         }
         self.info = table.info;
     }
+}
+
+fn text_bytes(text: &Text) -> usize {
+    text.len() + 48
 }

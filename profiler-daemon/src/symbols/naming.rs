@@ -114,7 +114,9 @@ impl Namer {
         let wanted_before = binary.wanted.len();
         match answer {
             Ok(table) => {
-                binary.accept(&batch.addresses, table);
+                if binary.has_room_for(&table, round) {
+                    binary.accept(&batch.addresses, table);
+                }
                 // Starts the downloads.
                 self.downloads(&binary);
             }

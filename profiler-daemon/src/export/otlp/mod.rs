@@ -32,10 +32,11 @@ impl Otlp {
 }
 
 impl Destination for Otlp {
-    fn pack(&self, profile: &Profile) -> Result<Vec<Parcel>> {
+    fn pack(&self, profile: &Profile, mut max_bytes: usize) -> Result<Vec<Parcel>> {
         let unwanted = |name: &str| name != "service" && self.drop_labels.iter().any(|dropped| dropped == name);
         let profile = parts::without_labels(profile.clone(), unwanted);
-        let parts = parts::split(&profile, &|part| encode::request(part, self.host_name.as_deref()).encode_to_vec());
+        let encode = |part: &Profile| encode::request(part, self.host_name.as_deref()).encode_to_vec();
+        let parts = parts::split(&profile, &encode, &mut max_bytes)?;
         let parcel = |part: parts::Part| {
             Ok(Parcel { body: text::gzip(&part.bytes)?.into(), samples: part.samples, ..Parcel::default() })
         };

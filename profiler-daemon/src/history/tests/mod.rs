@@ -202,6 +202,19 @@ fn an_answer_in_little_room_is_smaller_keeps_its_totals_and_says_so() {
 }
 
 #[test]
+fn long_names_that_differ_from_round_to_round_do_not_add_up_in_an_answer() {
+    let mut bench = Bench::new(Options::default());
+    for round in 0..10 {
+        let names: Vec<_> = (0..50).map(|index| format!("main;f{round}_{index:_<20000}")).collect();
+        let rows = names.iter().map(|name| ("comm=hog", name.as_str(), 1)).chain([("comm=app", "main;work", 50)]);
+        bench.add(Profile { start_nanos: EPOCH + round * SECOND, ..crate::profile::tests::cpu_profile(rows) });
+    }
+    let answer = bench.snapshot().profile(&query(0..i64::MAX, ""), Room::of(0)).unwrap().profile;
+    assert!(answer.frames.iter().map(|frame| frame.lines[0].function.len()).sum::<usize>() <= 2 << 20);
+    assert_eq!((answer.total(0), self_samples(&answer, "work")), (1000, 500));
+}
+
+#[test]
 fn deep_stacks_that_part_only_at_their_leaves_are_bounded_by_their_frames() {
     let row = |leaf: u64| ("deep", 1, (0..200).chain([1000 + leaf]).collect(), 0, if leaf == 7 { 900 } else { 1 });
     let deep = profile(0..SECOND, &(0..300).map(row).collect::<Vec<_>>());

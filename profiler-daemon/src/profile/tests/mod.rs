@@ -1,5 +1,6 @@
 //! Tests that go through several of the formats and operations, and the profiles that they use.
 
+mod fitting;
 mod operations;
 mod reading;
 mod round_trips;
@@ -30,6 +31,21 @@ pub fn cpu_profile<'a>(rows: impl IntoIterator<Item = (&'a str, &'a str, i64)>) 
         let labels = builder.labels(pairs.map(|(name, value)| (name.into(), value.into())).collect());
         let stack = builder.stack(&frames);
         builder.add(stack, labels, &[samples, samples * PERIOD_NANOS]);
+    }
+    builder.finish(cpu_header())
+}
+
+/// `hog` has 500 rare stacks of 40 names of 20,000 bytes, 400 MB as text. `app` has 20 ordinary ones, just as rare.
+pub fn with_long_names() -> Profile {
+    let (mut builder, mut random) = (Builder::default(), fastrand::Rng::with_seed(1));
+    for (comm, name_length, stacks, depth) in [("hog", 20_000, 500, 40), ("app", 20, 20, 10)] {
+        let labels = builder.labels(vec![("comm".into(), comm.into())]);
+        let frame = |index| builder.frame(named(FrameKind::Native, &[&format!("{comm}{index:_<name_length$}")]));
+        let frames: Vec<_> = (0..64).map(frame).collect();
+        for _ in 0..stacks {
+            let stack = builder.stack(&(0..depth).map(|_| frames[random.usize(..64)]).collect::<Vec<_>>());
+            builder.add(stack, labels, &[1, PERIOD_NANOS]);
+        }
     }
     builder.finish(cpu_header())
 }

@@ -1,0 +1,59 @@
+//! Shortening a profile to a bound on memory.
+
+use std::collections::BTreeMap;
+
+use super::*;
+
+const TEXT: Price = Price { text: None, tree_frame: 0, stack_frame: 0, stack_byte: 1, name_byte: 0 };
+
+fn of(profile: &Profile, comm: &str) -> Profile {
+    profile.select(&format!("{{comm={comm:?}}}").parse().unwrap())
+}
+
+#[test]
+fn long_names_give_way_and_leave_other_programs_whole() {
+    let profile = with_long_names();
+    let short = profile.shortened_to(Price::of(Format::Svg, Detail::default()), 4 << 20).unwrap();
+    assert!((1 << 20..4 << 20).contains(&shown(&short, Format::Folded).len()));
+    assert_eq!(shown(&of(&short, "app"), Format::Folded), shown(&of(&profile, "app"), Format::Folded));
+    assert_eq!(of(&short, "hog").total(1), of(&profile, "hog").total(1));
+    assert!(short.comments[0].contains("memory_budget"));
+}
+
+#[test]
+fn callers_that_stacks_share_are_paid_for_once_in_a_tree() {
+    let stacks: Vec<_> = (0..100).map(|leaf| format!("{}{leaf}", "deep;".repeat(200))).collect();
+    let profile = cpu_profile(stacks.iter().map(|stack| ("", stack.as_str(), 1)));
+    let price = Price { tree_frame: 1000, ..Price::default() };
+    assert_eq!(profile.shortened_to(price, 320_000), None);
+    let short = profile.shortened_to(price, 290_000).unwrap();
+    assert_eq!(shown(&short, Format::Folded), format!("{}[shortened] 100\n", "deep;".repeat(200)));
+}
+
+#[test]
+fn at_any_bound_the_text_fits_and_each_stack_keeps_its_root_and_its_samples() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..200 {
+        let mut row = |_| {
+            let names: Vec<_> = (0..random.usize(1..12)).map(|_| "f".repeat(1 << random.u8(..8))).collect();
+            (["comm=a", "comm=b"][random.usize(..2)], names.join(";"), 1 << random.u8(..10))
+        };
+        let rows: Vec<_> = (0..40).map(&mut row).collect();
+        let profile = cpu_profile(rows.iter().map(|(labels, stack, samples)| (*labels, stack.as_str(), *samples)));
+        let max_bytes = random.usize(64..12_000);
+        let short = profile.shortened_to(TEXT, max_bytes).unwrap_or(profile);
+        let text = shown(&short, Format::Folded);
+        assert!(text.matches('f').count() <= max_bytes);
+
+        let lines = text.lines().map(|line| line.rsplit_once(' ').unwrap());
+        let mut left: BTreeMap<_, i64> =
+            lines.map(|(stack, count)| (stack.to_owned(), count.parse().unwrap())).collect();
+        for (labels, stack, samples) in &rows {
+            let whole = format!("{};{stack}", &labels[5..]);
+            let cuts = whole.rmatch_indices(';').map(|(at, _)| format!("{};[shortened]", &whole[..at]));
+            let longest = [whole.clone()].into_iter().chain(cuts).find(|form| left.contains_key(form)).unwrap();
+            *left.get_mut(&longest).unwrap() -= samples;
+        }
+        assert!(left.values().all(|count| *count == 0), "{left:?}");
+    }
+}

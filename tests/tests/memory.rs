@@ -1,0 +1,115 @@
+//! `memory_budget` against the kernel's own count, while programs and clients do their worst at once.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use profiler_tests::{Daemon, Folded, Scratch, try_get};
+
+const BUDGET_MIB: u32 = 64;
+const CHAIN: &str = "main > outer > middle > hot";
+
+/// The start of a function whose every few instructions have a symbol of their own.
+const SLIDE: &str = r"
+.macro step name
+.type \name, %function
+\name: .rept 32; nop; .endr
+.size \name, . - \name
+.endm
+.globl slide
+slide:
+";
+
+/// - `wordy` has countless deep stacks of a few long names, so its text is thousands of times its profile.
+/// - `prolix` has 4,000 long names, and keeps being sampled in new ones.
+/// - `crowd` has countless deep stacks, and `hoard` has mappings and `comm`s.
+fn build_programs(scratch: &Scratch) {
+    let renames = (0..64).map(|step| format!("step_{step:02o} step_{step:02o}{}\n", "_".repeat(20_000)));
+    scratch.write("renames", renames.collect::<String>());
+    let steps: String = (0..4000).map(|index| format!("step f{index:_<12000}\n")).collect();
+    scratch.write("slide.s", format!("{SLIDE}{steps}ret\n"));
+    scratch.write("prolix.c", "void slide(void); int main(void) { for (;;) slide(); }");
+    scratch
+        .sh("gcc -O2 $PROGRAMS/chain.c -o app; gcc -O2 $PROGRAMS/hoard.c -o hoard; gcc -O2 $PROGRAMS/crowd.c -o crowd
+        objcopy --redefine-syms=renames crowd wordy; gcc -O2 prolix.c slide.s -Wl,-z,noexecstack -o prolix");
+}
+
+/// The most that `daemon` and its helpers held while `work` ran, in MiB.
+fn peak_heap(daemon: &Daemon, work: impl FnOnce()) -> f64 {
+    let is_over = AtomicBool::new(false);
+    let watch = || {
+        let mut peak = 0.0_f64;
+        while !is_over.load(Ordering::Relaxed) {
+            peak = peak.max(daemon.process.heap_mib());
+            thread::sleep(Duration::from_millis(10));
+        }
+        peak
+    };
+    thread::scope(|scope| {
+        let watcher = scope.spawn(watch);
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        is_over.store(true, Ordering::Relaxed);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        watcher.join().unwrap()
+    })
+}
+
+/// Asks for each route at once. One may be refused for its size, or be told to come again.
+fn ask_all(daemon: &Daemon, routes: &[String]) {
+    thread::scope(|scope| {
+        for url in routes.iter().map(|route| daemon.url(route)) {
+            scope.spawn(move || {
+                let reply = try_get(&url, &[]).unwrap_or_else(|error| panic!("{url}: {error}"));
+                let is_too_large = reply.status == 422 && reply.text().contains("memory_budget");
+                assert!([200, 503].contains(&reply.status) || is_too_large, "{url}: {}", reply.text());
+            });
+        }
+    });
+}
+
+#[test]
+fn long_names_deep_stacks_captures_and_answers_together_stay_within_the_budget() {
+    let scratch = Scratch::new();
+    build_programs(&scratch);
+    let config = format!(
+        "memory_budget = '{BUDGET_MIB}MiB'\nfrequency = 1999\ncpu_ceiling_percent = 0\n\
+         [export.directory]\npath = {:?}\nformat = 'folded'",
+        scratch.join("rounds")
+    );
+    // Should a bound be missing, this spares the machine.
+    let daemon = Daemon::builder(&scratch).under(&["prlimit", "--data=2000000000"]).config(&config);
+    let mut daemon = daemon.args(&["--interval", "4s"]).start();
+    let _healthy = daemon.spawn("exec ./app 600000");
+    daemon.wait_rounds(1);
+
+    let mut routes = vec!["/debug/cache".to_owned(), "/api/v1/diff?base_from=now-1h&format=svg".to_owned()];
+    for format in ["svg", "json", "pprof", "folded"] {
+        let starts = ["/debug/pprof/profile?seconds=4", "/api/v1/profile?from=now-1h", "/api/v1/profile?type=cpu"];
+        routes.extend(starts.map(|start| format!("{start}&format={format}")));
+    }
+    let peak = peak_heap(&daemon, || {
+        let scripts = ["wordy 1 1000000 100 1 600", "crowd 1 1000000 200 1 600", "hoard 20 15000", "prolix"];
+        let _programs = scripts.map(|script| daemon.spawn(&format!("exec ./{script}")));
+        daemon.wait_rounds(2);
+        (0..2).for_each(|_| ask_all(&daemon, &routes));
+        daemon.wait_rounds(1);
+    });
+    let metrics = daemon.metrics();
+    let kernel = metrics.sum(r#"profilerd_memory_bytes{part="kernel"}"#) / f64::from(1 << 20);
+    println!("{peak:.1} MiB of heap at most, and {kernel:.1} MiB in the kernel");
+    assert!(peak + kernel <= f64::from(BUDGET_MIB), "{metrics:?}");
+    for what in ["names", "answer", "exported_round"] {
+        assert!(metrics.sum(&format!(r#"profilerd_detail_dropped_total{{what="{what}"}}"#)) > 0.0, "{what}");
+    }
+
+    // Through all that, the history and the files have every sample, and those of the healthy program are right.
+    daemon.profile(r#"from=now-1h&match={comm="app"}"#).assert_share(CHAIN, 0.97);
+    daemon.get("/api/v1/profile?from=now-1h&format=json").ok();
+    assert_eq!(metrics.sum("profilerd_history_rounds_dropped_total"), 0.0);
+    assert_eq!(metrics.sum("profilerd_export_dropped_samples_total"), 0.0);
+    assert!(daemon.stop().success());
+    let files = fs::read_dir(scratch.join("rounds")).unwrap().flatten();
+    let exported: String = files.map(|file| fs::read_to_string(file.path()).unwrap()).collect();
+    Folded::parse(&exported).of("app").assert_share(CHAIN, 0.97);
+}
