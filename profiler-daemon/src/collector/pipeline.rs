@@ -93,14 +93,16 @@ impl Pipeline {
         let table = self.symbols.proc_table(&process);
         let Err(need) = self.count(&sample, &table, true) else { return };
 
-        let (room_for_copy, room) = self.waiting.room_for(process.borrow().id, self.budget.waiting_bytes);
-        let words = if size_of_val(sample.words) <= room_for_copy {
+        let (process_id, limit_bytes) = (process.borrow().id, self.budget.waiting_bytes);
+        let words = if self.waiting.has_room_for_copy(process_id, size_of_val(sample.words), limit_bytes) {
             sample.words.into()
         } else {
             self.metrics.detail_dropped.of("stack_copy").inc_by(sample.copy.is_some().into());
             sample.without_copy().into_boxed_slice()
         };
-        if size_of_val(&*words) <= room {
+        let (has_room, dropped_copies) = self.waiting.make_room(process_id, size_of_val(&*words), limit_bytes);
+        self.metrics.detail_dropped.of("stack_copy").inc_by(dropped_copies);
+        if has_room {
             self.wait(Waiter::new(words, header.time, table), need);
         } else {
             self.metrics.detail_dropped.of("wait_for_file").inc();

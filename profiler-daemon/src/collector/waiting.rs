@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::{clock::Time, process::Shared, sampler::RawSample, symbols::ProcTable};
 
@@ -31,36 +31,105 @@ impl Waiter {
         RawSample::parse(&self.words)
     }
 
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.words)
+    fn held(&self) -> Held {
+        let copy_bytes = self.sample().and_then(|sample| sample.copy).map_or(0, |(_, stack)| size_of_val(stack));
+        Held { bytes: size_of::<Self>() + size_of_val(&*self.words), copy_bytes }
+    }
+}
+
+/// The memory of some samples that wait.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    bytes: usize,
+    /// The part of it that is copies of stacks.
+    copy_bytes: usize,
+}
+
+/// What waits, in all and for each process.
+#[derive(Default)]
+struct Ledger {
+    all: Held,
+    by_process: HashMap<u64, Held>,
+}
+
+impl Ledger {
+    fn of(&self, process_id: u64) -> Held {
+        self.by_process.get(&process_id).copied().unwrap_or_default()
+    }
+
+    fn add(&mut self, waiter: &Waiter) {
+        let Held { bytes, copy_bytes } = waiter.held();
+        for held in [&mut self.all, self.by_process.entry(waiter.process_id).or_default()] {
+            *held = Held { bytes: held.bytes + bytes, copy_bytes: held.copy_bytes + copy_bytes };
+        }
+    }
+
+    fn remove(&mut self, waiter: &Waiter) {
+        let Held { bytes, copy_bytes } = waiter.held();
+        let Entry::Occupied(mut own) = self.by_process.entry(waiter.process_id) else { return };
+        for held in [&mut self.all, own.get_mut()] {
+            *held = Held { bytes: held.bytes - bytes, copy_bytes: held.copy_bytes - copy_bytes };
+        }
+        if own.get().bytes == 0 {
+            own.remove();
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Waiting {
     by_request: HashMap<Awaited, Vec<Waiter>>,
-    bytes: usize,
-    bytes_by_process: HashMap<u64, usize>,
+    ledger: Ledger,
 }
 
 impl Waiting {
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.ledger.all.bytes
     }
 
-    /// How many more bytes of a process's samples may wait: with their stack copies, and without. Copies stop first,
-    /// since the rest of the room serves many samples, and the last of it is for processes that hold little.
-    pub fn room_for(&self, process_id: u64, limit_bytes: usize) -> (usize, usize) {
-        let own = self.bytes_by_process.get(&process_id).copied().unwrap_or(0);
-        let up_to = |eighths: usize| (limit_bytes / 8 * eighths).saturating_sub(self.bytes);
-        if own < limit_bytes / 6 { (up_to(6), up_to(8)) } else { (up_to(5), up_to(7)) }
+    /// Copies stop before the room is full, since the rest of it serves many samples.
+    pub fn has_room_for_copy(&self, process_id: u64, bytes: usize, limit_bytes: usize) -> bool {
+        let eighths = if self.ledger.of(process_id).bytes < limit_bytes / 6 { 6 } else { 5 };
+        self.bytes() + bytes <= limit_bytes / 8 * eighths
+    }
+
+    /// Whether a sample without a copy may wait, and how many copies went to make room. Only a process that holds
+    /// little gets the last of the room, or that of copies.
+    pub fn make_room(&mut self, process_id: u64, bytes: usize, limit_bytes: usize) -> (bool, u64) {
+        let own = self.ledger.of(process_id);
+        if own.bytes - own.copy_bytes >= limit_bytes / 6 {
+            return (self.bytes() + bytes <= limit_bytes / 8 * 7, 0);
+        }
+        let dropped = if self.bytes() + bytes > limit_bytes { self.drop_copies() } else { 0 };
+        (self.bytes() + bytes <= limit_bytes, dropped)
+    }
+
+    /// Takes the copies of the processes that have at least half the mean, and so over half of all copied bytes.
+    fn drop_copies(&mut self) -> u64 {
+        let Self { by_request, ledger } = self;
+        if ledger.all.copy_bytes == 0 {
+            return 0;
+        }
+        let holders = ledger.by_process.iter().filter(|(_, held)| held.copy_bytes > 0);
+        let least_bytes = ledger.all.copy_bytes / holders.clone().count().max(1) / 2;
+        let heavy: HashSet<u64> =
+            holders.filter(|(_, held)| held.copy_bytes >= least_bytes).map(|(id, _)| *id).collect();
+        let mut dropped = 0;
+        for waiter in by_request.values_mut().flatten().filter(|waiter| heavy.contains(&waiter.process_id)) {
+            if let Some(words) = waiter.sample().filter(|sample| sample.copy.is_some()).map(|it| it.without_copy()) {
+                ledger.remove(waiter);
+                waiter.words = words.into();
+                ledger.add(waiter);
+                dropped += 1;
+            }
+        }
+        dropped
     }
 
     /// Returns whether it is the first to wait for this, so that the request is yet to be made.
     pub fn add(&mut self, awaited: Awaited, waiter: Waiter) -> bool {
         let is_first = !self.by_request.contains_key(&awaited);
-        self.bytes += waiter.bytes();
-        *self.bytes_by_process.entry(waiter.process_id).or_default() += waiter.bytes();
+        self.ledger.add(&waiter);
         self.by_request.entry(awaited).or_default().push(waiter);
         is_first
     }
@@ -79,15 +148,7 @@ impl Waiting {
     }
 
     fn release(&mut self, waiters: Vec<Waiter>) -> Vec<Waiter> {
-        for waiter in &waiters {
-            self.bytes -= waiter.bytes();
-            if let Entry::Occupied(mut own) = self.bytes_by_process.entry(waiter.process_id) {
-                *own.get_mut() -= waiter.bytes();
-                if *own.get() == 0 {
-                    own.remove();
-                }
-            }
-        }
+        waiters.iter().for_each(|waiter| self.ledger.remove(waiter));
         waiters
     }
 
