@@ -7,7 +7,7 @@ use std::{
     io,
     sync::{
         Condvar, LazyLock, Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -20,12 +20,14 @@ use crate::heap;
 const RESERVE_SHARE: usize = 8;
 /// Enough for the heavy stacks of any profile.
 const LEAST_CLAIM_BYTES: usize = 2 << 20;
-/// Longer than a query takes, and short enough for a stop to stay quick.
+/// Longer than a query takes.
 const CLAIM_PATIENCE: Duration = Duration::from_millis(1500);
+const HURRIED_PATIENCE: Duration = Duration::from_millis(200);
 /// The new names of a round in one ordinary program, which are taken however little is spare.
 const FEW_NAMES_BYTES: usize = 64 << 10;
 
 static LIMIT_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
+static IS_HURRIED: AtomicBool = AtomicBool::new(false);
 static CLAIMS: Mutex<u32> = Mutex::new(0);
 static CLAIM_ENDED: Condvar = Condvar::new();
 
@@ -40,18 +42,22 @@ pub fn set_limit(bytes: usize) {
     LIMIT_BYTES.store(bytes, Ordering::Relaxed);
 }
 
-pub fn spare_bytes() -> usize {
+/// Makes those who wait for a [`Claim`] impatient, since a service manager expects a stop within seconds.
+pub fn hurry() {
+    IS_HURRIED.store(true, Ordering::Relaxed);
+}
+
+/// If it is under `wanted_bytes`, that is not for memory which only waits in the allocator.
+pub fn spare_bytes(wanted_bytes: usize) -> usize {
     let limit = LIMIT_BYTES.load(Ordering::Relaxed);
     if limit == usize::MAX {
         return limit;
     }
-    let mut used = heap::resident_bytes();
-    // Nothing should give way to memory that is only waiting in the allocator.
-    if used > limit / 4 * 3 {
+    let spare = || limit.saturating_sub(heap::resident_bytes());
+    Some(spare()).filter(|spare| *spare >= wanted_bytes).unwrap_or_else(|| {
         heap::trim();
-        used = heap::resident_bytes();
-    }
-    limit.saturating_sub(used)
+        spare()
+    })
 }
 
 fn reserve_bytes() -> usize {
@@ -59,17 +65,20 @@ fn reserve_bytes() -> usize {
 }
 
 pub fn is_near_limit() -> bool {
-    spare_bytes() < reserve_bytes()
+    spare_bytes(reserve_bytes()) < reserve_bytes()
 }
 
-/// Whether one program's names may grow by `bytes` in a round; a refusal is counted. Profiles copy a part of them, and
-/// other programs need theirs, so one gets a quarter of what is spare.
-pub fn admits_names(bytes: usize) -> bool {
-    let fits = bytes <= FEW_NAMES_BYTES || bytes <= spare_bytes() / 4;
-    if !fits {
+/// By how much one program's names may grow in a round; less than `wanted_bytes` is counted. Profiles copy a part of
+/// them, and other programs need theirs, so one gets a quarter of what is spare.
+pub fn room_for_names(wanted_bytes: usize) -> usize {
+    if wanted_bytes <= FEW_NAMES_BYTES {
+        return FEW_NAMES_BYTES;
+    }
+    let room = (spare_bytes(wanted_bytes.saturating_mul(4)) / 4).max(FEW_NAMES_BYTES);
+    if room < wanted_bytes {
         count_dropped("names");
     }
-    fits
+    room
 }
 
 /// A turn at the spare memory. Answers, the history's writer and the exporters would otherwise each count on all of it.
@@ -82,7 +91,8 @@ impl Claim {
     pub fn wait() -> Self {
         let claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
         let is_limited = LIMIT_BYTES.load(Ordering::Relaxed) != usize::MAX;
-        let waited = CLAIM_ENDED.wait_timeout_while(claims, CLAIM_PATIENCE, |claims| is_limited && *claims > 0);
+        let patience = if IS_HURRIED.load(Ordering::Relaxed) { HURRIED_PATIENCE } else { CLAIM_PATIENCE };
+        let waited = CLAIM_ENDED.wait_timeout_while(claims, patience, |claims| is_limited && *claims > 0);
         let (mut claims, _) = waited.unwrap_or_else(PoisonError::into_inner);
         *claims += 1;
         Self { is_alone: *claims == 1 }
@@ -90,7 +100,7 @@ impl Claim {
 
     /// How much more the holder may take at this moment.
     pub fn bytes(&self) -> usize {
-        let bytes = spare_bytes().saturating_sub(reserve_bytes());
+        let bytes = spare_bytes(LIMIT_BYTES.load(Ordering::Relaxed) / 3 * 2).saturating_sub(reserve_bytes());
         if self.is_alone { bytes } else { bytes / 4 }.max(LEAST_CLAIM_BYTES)
     }
 }

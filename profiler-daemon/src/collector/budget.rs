@@ -7,7 +7,7 @@ const FIXED_ELSEWHERE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// All of the daemon's own process. The parser can fill its heap in a moment, so none of that is lent.
+    /// The daemon's own process, but for the exporters' queues. The parser can fill its heap in a moment, so none of that is lent.
     pub daemon_bytes: usize,
     /// The parser's heap.
     pub parser_bytes: u64,

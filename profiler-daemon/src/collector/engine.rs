@@ -100,7 +100,7 @@ impl Engine {
         )?;
         let budget =
             Budget::new(options.memory_budget_bytes, sampler.sizes().total_bytes(), options.interval.is_none());
-        headroom::set_limit(budget.daemon_bytes);
+        headroom::set_limit(budget.daemon_bytes.saturating_add(options.queues_bytes as usize));
         let helpers = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes);
         let namer = Namer::new(options.name_options(budget.inflate_limit_bytes()), options.debuginfod_client());
         let sampling = Sampling { event: options.event, frequency_hz: options.frequency_hz, off_cpu: options.off_cpu };
@@ -183,7 +183,9 @@ impl Engine {
             Command::Capture(duration, requester) => {
                 let captures = self.pipeline.windows.iter().filter(|window| window.requester.is_some()).count();
                 if !self.is_stopping && captures < MAX_CAPTURES {
-                    self.pipeline.windows.push(Window::new(now, now + clock::nanos(duration), Some(requester)));
+                    let capture =
+                        Window::new(now, now + clock::nanos(duration), Some(requester), &self.pipeline.budget);
+                    self.pipeline.windows.push(capture);
                 }
             }
             Command::DebugCache(part, mut body, requester) => {
@@ -228,7 +230,7 @@ impl Engine {
         let (now, length) = (clock::now(), self.round_nanos());
         // After a long stop, one round covers the gap.
         let end = Some(start.saturating_add(length)).filter(|end| *end > now).unwrap_or(now.saturating_add(length / 8));
-        self.pipeline.windows.push(Window::new(start, end, None));
+        self.pipeline.windows.push(Window::new(start, end, None, &self.pipeline.budget));
     }
 
     fn turn_round(&mut self, now: Time) {

@@ -10,7 +10,7 @@ use crate::{
     symbols::CacheOptions,
 };
 
-/// All but `scope`, `event`, `off_cpu`, `ring_bytes` and `memory_budget_bytes` may change while the collector runs.
+/// All but `scope`, `event`, `off_cpu`, `ring_bytes` and the memory's bounds may change while the collector runs.
 #[derive(Clone)]
 pub struct Options {
     pub scope: Scope,
@@ -36,6 +36,8 @@ pub struct Options {
     /// `DEBUGINFOD_URLS` is heeded if these name no server. `None` never asks one.
     pub debuginfod: Option<debuginfod::Options>,
     pub memory_budget_bytes: u64,
+    /// What the exporters' queues may take of this process beside `memory_budget_bytes`.
+    pub queues_bytes: u64,
     /// The share of the machine above which the rate is lowered.
     pub cpu_ceiling: Option<f64>,
     pub ring_bytes: Option<u32>,
@@ -61,6 +63,7 @@ impl Default for Options {
             inline_frames: true,
             debuginfod: Some(debuginfod::Options::default()),
             memory_budget_bytes: 256 << 20,
+            queues_bytes: 0,
             cpu_ceiling: None,
             ring_bytes: None,
             allow_unsafe_kernel: false,

@@ -162,8 +162,7 @@ impl Pipeline {
             (sample.kernel_frames, &self.stack.places[..], end != End::Complete);
         let resolved = Resolved { header, process: &process, labels: &labels, kernel_frames, places, is_truncated };
         for window in windows_at(&mut self.windows, header.time) {
-            let share = if window.requester.is_some() { 2 } else { 1 };
-            if let Some(what) = window.add(&resolved, &mut self.symbols, self.budget.profile_bytes / share) {
+            if let Some(what) = window.add(&resolved, &mut self.symbols) {
                 self.metrics.detail_dropped.of(what).inc();
             }
         }

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{
     accumulator::{Accumulator, Resolved},
+    budget::Budget,
     finish::{FrameCounts, finish},
 };
 use crate::{
@@ -27,6 +28,8 @@ pub struct Window {
     pub requester: Option<oneshot::Sender<Round>>,
     /// Once all its samples are in: the last batch of names that it waits for.
     pub awaited_batch: Option<u64>,
+    /// It stays as it was at the start: to lower it would free nothing, and leave no room to those who came late.
+    limit_bytes: usize,
     event: Accumulator,
     off_cpu: Accumulator,
 }
@@ -39,8 +42,9 @@ pub struct Sampling {
 }
 
 impl Window {
-    pub fn new(start: Time, end: Time, requester: Option<oneshot::Sender<Round>>) -> Self {
+    pub fn new(start: Time, end: Time, requester: Option<oneshot::Sender<Round>>, budget: &Budget) -> Self {
         Self {
+            limit_bytes: budget.profile_bytes / if requester.is_some() { 2 } else { 1 },
             start,
             end,
             requester,
@@ -50,13 +54,13 @@ impl Window {
         }
     }
 
-    /// Returns the detail that was given up for `limit_bytes`, if any.
-    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> Option<&'static str> {
+    /// Returns the detail that was given up for its share of the budget, if any.
+    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache) -> Option<&'static str> {
         let (own, other) = match sample.header.kind {
             KIND_EVENT => (&mut self.event, &self.off_cpu),
             _ => (&mut self.off_cpu, &self.event),
         };
-        own.add(sample, symbols, limit_bytes.saturating_sub(other.heap_bytes()).max(limit_bytes / 3))
+        own.add(sample, symbols, self.limit_bytes.saturating_sub(other.heap_bytes()).max(self.limit_bytes / 3))
     }
 
     pub fn want_names(&self, symbols: &mut SymbolCache) {

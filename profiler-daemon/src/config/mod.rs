@@ -209,9 +209,11 @@ impl Settings {
         if std::env::var_os("CACHE_DIRECTORY").is_none() {
             debuginfod.cache_dir.get_or_insert_with(|| self.data_dir.join("debuginfod"));
         }
+        let queues_bytes = self.export.queues_bytes().min(self.memory_budget / 2);
         collector::Options {
             interval: Some(self.interval),
-            memory_budget_bytes: self.memory_budget - self.export.queues_bytes().min(self.memory_budget / 2),
+            memory_budget_bytes: self.memory_budget - queues_bytes,
+            queues_bytes,
             paused: self.paused,
             cpu_ceiling: (self.cpu_ceiling_percent > 0.0).then_some(self.cpu_ceiling_percent / 100.0),
             debuginfod: Some(debuginfod),

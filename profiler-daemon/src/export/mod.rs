@@ -36,7 +36,7 @@ use self::{
     outbox::{Outbox, Route},
     pyroscope::Pyroscope,
 };
-use crate::live::Round;
+use crate::{headroom::Claim, live::Round};
 
 /// Packing takes a small part of a round, so more than this many wait only on a machine that is starved.
 const UNPACKED_ROUNDS: usize = 8;
@@ -100,7 +100,7 @@ impl Exporters {
     pub fn shutdown(&self, timeout: Duration) {
         let deadline = Instant::now() + timeout;
         let (done, packed) = mpsc::sync_channel(1);
-        // The packer waits for nothing but the CPU, so room for this job comes soon.
+        // The packer waits for nothing for long, so room for this job comes soon.
         if self.packer.send(Job::Flush(done)).is_ok() {
             let _ = packed.recv_timeout(timeout);
         }
@@ -116,9 +116,11 @@ fn route(destination: impl Destination + 'static, queue_bytes: u64) -> Result<Ro
 fn pack(jobs: &Receiver<Job>, outboxes: &Outboxes) {
     for job in jobs {
         match job {
+            Job::Pack(_) if !outboxes.iter().any(|outbox| outbox.is_on()) => {}
             Job::Pack(round) => {
+                let claim = Claim::wait();
                 for (profile, outbox) in round.profiles().flat_map(|p| outboxes.iter().map(move |o| (p, o))) {
-                    outbox.pack(profile);
+                    outbox.pack(profile, &claim);
                 }
             }
             Job::Flush(done) => drop(done.send(())),

@@ -90,9 +90,8 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn pack(&self, profile: &Profile) {
+    pub fn pack(&self, profile: &Profile, claim: &Claim) {
         let Some(destination) = self.lock().route.as_ref().map(|route| Arc::clone(&route.destination)) else { return };
-        let claim = Claim::wait();
         let parcels = pack_within(&*destination, profile, claim.bytes());
         let mut state = self.lock();
         match parcels {
@@ -237,14 +236,18 @@ impl State {
 
 /// Half of `room_bytes` is for the work, and half for the parcels.
 pub fn pack_within(destination: &dyn Destination, profile: &Profile, room_bytes: usize) -> Result<Vec<Parcel>> {
-    let attempt = |price| {
-        let shortened = profile.shortened_to(price, room_bytes / 2);
-        let parcels = destination.pack(shortened.as_ref().unwrap_or(profile), room_bytes / 2)?;
+    let attempt = |price, work_bytes, parcels_bytes| -> Result<_> {
+        let shortened = profile.shortened_to(price, work_bytes);
+        let parcels = destination.pack(shortened.as_ref().unwrap_or(profile), parcels_bytes)?;
         shortened.inspect(|_| headroom::count_dropped("exported_round"));
         Ok(parcels)
     };
-    // At worst the parcels spell out each name of each stack, but to assume so at once would shorten ordinary rounds.
-    attempt(destination.price()).or_else(|_: anyhow::Error| attempt(Price { stack_byte: 2, ..destination.price() }))
+    let (price, half) = (destination.price(), room_bytes / 2);
+    attempt(price, half, half)
+        // At worst the parcels spell out each name of each stack. To assume so at once would shorten ordinary rounds.
+        .or_else(|_| attempt(Price { stack_byte: 2, ..price }, half, half))
+        // What is left then is labels, which the round's own share has bounded.
+        .or_else(|_| attempt(price, 0, usize::MAX))
 }
 
 /// With its bookkeeping, so that empty parcels count too.

@@ -54,9 +54,9 @@ impl Rig {
         let mut registry = Registry::default();
         let outbox = Arc::new(Outbox::new("test", Metrics::register(&mut registry)));
         let (attempts, outcomes) = Self::connect(&outbox, queue_bytes);
-        outbox.pack(&cpu_profile([("", "a", 1)]));
+        outbox.pack(&cpu_profile([("", "a", 1)]), &Claim::wait());
         assert_eq!(attempts.recv_timeout(PATIENCE), Ok(1));
-        queued.iter().for_each(|samples| outbox.pack(&cpu_profile([("", "a", *samples)])));
+        queued.iter().for_each(|samples| outbox.pack(&cpu_profile([("", "a", *samples)]), &Claim::wait()));
         Self { outbox, registry, attempts, outcomes }
     }
 
@@ -139,7 +139,9 @@ fn long_names_shorten_a_round_to_its_room_and_lose_no_sample() {
     for destination in [&directory as &dyn Destination, &pyroscope.unwrap(), &otlp.unwrap()] {
         let parcels = outbox::pack_within(destination, &profile, room).unwrap();
         assert!(parcels.iter().map(|parcel| parcel.body.len()).sum::<usize>() <= room / 2);
-        assert_eq!(parcels.iter().map(|parcel| parcel.samples).sum::<i64>(), profile.total(0));
+        for parcels in [parcels, outbox::pack_within(destination, &profile, 0).unwrap()] {
+            assert_eq!(parcels.iter().map(|parcel| parcel.samples).sum::<i64>(), profile.total(0));
+        }
     }
 }
 

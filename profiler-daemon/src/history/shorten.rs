@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     pack::Renumbering,
-    tree::{NodeId, Owner, ROOT, Sums, Tree, add, intern, sorted},
+    tree::{NodeId, Owner, ROOT, Site, Sums, TextId, Tree, add, intern, sorted},
 };
 
 /// The most sets of labels whose totals one span keeps apart.
@@ -108,6 +108,27 @@ impl Tree {
         while max_entries > 0 && self.frames_written_out() > max_frames {
             max_entries /= 2;
             losses |= self.shorten(max_entries).0;
+        }
+        Losses(losses)
+    }
+
+    /// Ends each stack before its first frame whose names take more than `max_bytes`.
+    pub fn cut_at_names_over(&mut self, max_bytes: usize) -> Losses {
+        let length = |text: TextId| self.texts.get_index(text as usize).map_or(0, |text| text.len());
+        let bytes = |site: &Site| site.lines.iter().flat_map(|line| line.texts).map(length).sum::<usize>();
+        let is_long: Vec<bool> = self.sites.iter().map(|site| bytes(site) > max_bytes).collect();
+        // For each node that goes, the last one above it that stays.
+        let mut ends: Vec<Option<NodeId>> = vec![None];
+        for &(parent, site) in &self.nodes {
+            let above = ends.get(parent as usize).copied().flatten();
+            ends.push(above.or((is_long.get(site as usize) == Some(&true)).then_some(parent)));
+        }
+        let (marker, mut losses) = (self.shortened_site(), 0);
+        for ((mut leaf, owner), sums) in std::mem::take(&mut self.samples) {
+            if let Some(end) = ends.get(leaf as usize).copied().flatten() {
+                (leaf, losses) = (self.child(end, marker), Losses::FRAMES);
+            }
+            add(&mut self.samples, (leaf, owner), sums);
         }
         Losses(losses)
     }

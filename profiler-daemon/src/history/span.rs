@@ -18,6 +18,8 @@ use crate::profile::{Selector, ValueType};
 const MAX_TREE_ENTRIES: usize = 400_000;
 /// Likewise for its names, of which each span may bring others.
 const MAX_NAME_BYTES: usize = 32 << 20;
+/// Of one frame, with the calls that were inlined there.
+const ORDINARY_NAME_BYTES: usize = 1 << 10;
 /// About 35,000 distinct stacks.
 pub const MAX_ROUND_ENTRIES: usize = 250_000;
 
@@ -143,10 +145,16 @@ pub fn sum(
         let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;
         tree.add_span(&span.totals(connection)?, &stacks, selector)?;
         drop(stacks);
-        let mut entries = tree.entries();
+        // The longest names go first, so that a program which has them does not cost the others their stacks.
+        let (mut longest_bytes, mut entries) = (64 << 10, tree.entries());
         while entries > 0 && tree.name_bytes > room.scale(MAX_NAME_BYTES) {
-            entries /= 2;
-            losses |= tree.shorten(entries).0;
+            if longest_bytes > ORDINARY_NAME_BYTES {
+                longest_bytes /= 4;
+                losses |= tree.cut_at_names_over(longest_bytes).0;
+            } else {
+                entries /= 2;
+                losses |= tree.shorten(entries).0;
+            }
             tree = tree.compact()?;
         }
     }

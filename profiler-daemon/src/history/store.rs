@@ -104,10 +104,15 @@ impl Store {
     fn roll_up(&mut self, children: &[Span], options: &Options) -> Result<(), Error> {
         let Some(mut parent) = Span::union(children) else { return Ok(()) };
         let claim = Claim::wait();
-        let room = Room::of((options.memory_budget_bytes / ROLL_UP_SHARE).min(claim.bytes() as u64));
+        let own_bytes = options.memory_budget_bytes / ROLL_UP_SHARE;
+        // A room is also for the profile that a sum becomes, and a roll-up makes none.
+        let room = Room::of(own_bytes.min((claim.bytes() as u64 / 2).saturating_mul(3)));
         let most = room.scale(MAX_ENTRIES) as f64;
         let max_entries = (self.bytes_per_span(options)? / self.bytes_per_entry).clamp(MIN_ENTRIES, most);
         let (tree, losses) = span::sum(&self.connection, children, &Selector::default(), max_entries as usize, room)?;
+        if losses.0 != 0 && room != Room::of(own_bytes) {
+            headroom::count_dropped("stored_round");
+        }
         parent.level += 1;
         parent.losses.0 |= losses.0;
 

@@ -147,7 +147,7 @@ impl Limits {
 
     /// Smaller while memory is short.
     pub fn empty_body(&self) -> Capped {
-        Capped::new(headroom::spare_bytes().clamp(self.max_body_bytes / 4, self.max_body_bytes))
+        Capped::new(headroom::spare_bytes(self.max_body_bytes).clamp(self.max_body_bytes / 4, self.max_body_bytes))
     }
 
     /// Runs `work` on an empty draft, off the thread that serves metrics and health.

@@ -58,7 +58,7 @@ impl Profile {
         if planner.upper_bound() <= max_bytes {
             return None;
         }
-        planner.rows.sort_unstable_by(|one, other| one.stack.iter().rev().cmp(other.stack.iter().rev()));
+        planner.sort_rows();
         if planner.plan(f64::INFINITY).bytes <= max_bytes {
             return None;
         }
@@ -91,13 +91,6 @@ struct Row<'a> {
     group: usize,
 }
 
-impl Row<'_> {
-    /// Counted from the root.
-    fn frame_at(&self, depth: usize) -> Option<FrameId> {
-        self.stack.iter().rev().nth(depth).copied()
-    }
-}
-
 struct Plan {
     /// How many frames each row keeps.
     depths: Vec<usize>,
@@ -118,6 +111,8 @@ struct Planner<'a> {
     profile: &'a Profile,
     price: Price,
     costs: Vec<Costs>,
+    /// For each frame, the first that the work cannot tell from it.
+    firsts: Vec<FrameId>,
     rows: Vec<Row<'a>>,
 }
 
@@ -145,7 +140,7 @@ impl<'a> Planner<'a> {
             group: groups.get(sample.labels as usize).copied().unwrap_or(0),
         };
         let (costs, rows) = (profile.frames.iter().map(costs).collect(), profile.samples.iter().map(row).collect());
-        Self { profile, price, costs, rows }
+        Self { profile, price, costs, firsts: Vec::new(), rows }
     }
 
     fn costs_of(&self, frame: FrameId) -> Costs {
@@ -159,6 +154,30 @@ impl<'a> Planner<'a> {
         in_stacks.chain(self.costs.iter().map(|costs| costs.names)).fold(0, usize::saturating_add)
     }
 
+    /// Whether a frame's text follows from its names alone, and not from its line or address.
+    fn shows_only_names(&self) -> bool {
+        self.price.text.is_some_and(|detail| !detail.line && !detail.address)
+    }
+
+    /// Makes neighbours of the rows that share callers.
+    fn sort_rows(&mut self) {
+        let (mut by_names, shows_only_names) = (HashMap::default(), self.shows_only_names());
+        let first = |(id, frame): (FrameId, &Frame)| {
+            // Equal names are nearly always one text, whose address is quicker to hash.
+            let names: Vec<_> = frame.lines.iter().map(|line| (line.function.as_ptr(), line.file.as_ptr())).collect();
+            let place = names.is_empty().then(|| frame.function_start.unwrap_or(frame.address));
+            if shows_only_names { *by_names.entry((frame.kind, frame.mapping, place, names)).or_insert(id) } else { id }
+        };
+        self.firsts = (0..).zip(&self.profile.frames).map(first).collect();
+        let from_root = |row: &Row<'a>| row.stack.iter().rev().map(|frame| self.firsts.get(*frame as usize));
+        self.rows.sort_unstable_by(|one, other| from_root(one).cmp(from_root(other)));
+    }
+
+    /// `depth` counts from the root.
+    fn frame_at(&self, row: &Row, depth: usize) -> Option<FrameId> {
+        self.firsts.get(*row.stack.iter().rev().nth(depth)? as usize).copied()
+    }
+
     /// Keeps each frame whose path costs at most `allowance` bytes for each unit of weight under it. The rows must be
     /// sorted from the root.
     fn plan(&self, allowance: f64) -> Plan {
@@ -166,8 +185,10 @@ impl<'a> Planner<'a> {
         let (mut is_used, mut endings) = (vec![false; self.costs.len()], Vec::new());
         let mut pending = vec![Branch { end: self.rows.len(), ..Branch::default() }];
         while let Some(Branch { mut start, end, depth, in_stack, in_all }) = pending.pop() {
-            for rows in self.rows[start..end].chunk_by(|one, other| one.frame_at(depth) == other.frame_at(depth)) {
-                let (next, end) = (rows[0].frame_at(depth), start + rows.len());
+            for rows in
+                self.rows[start..end].chunk_by(|one, other| self.frame_at(one, depth) == self.frame_at(other, depth))
+            {
+                let (next, end) = (self.frame_at(&rows[0], depth), start + rows.len());
                 let costs = next.map(|frame| self.costs_of(frame)).unwrap_or_default();
                 let in_all = in_all + costs.in_tree + costs.in_stack + costs.names;
                 let weight: f64 = rows.iter().map(|row| row.weight).sum();
@@ -195,8 +216,7 @@ impl<'a> Planner<'a> {
     }
 
     fn names_bytes(&self, is_used: &[bool]) -> usize {
-        // With a line or an address in it, the text of each frame is its own.
-        let are_shared = self.price.text.is_none_or(|detail| !detail.line && !detail.address);
+        let are_shared = self.price.text.is_none() || self.shows_only_names();
         let mut seen = HashSet::default();
         let frame_bytes = |(frame, _): (&Frame, _)| {
             let new = texts(self.profile, frame, self.price).filter(|text| !are_shared || seen.insert(text.as_ptr()));

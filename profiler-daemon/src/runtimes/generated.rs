@@ -63,9 +63,17 @@ impl GeneratedCode {
         self.process.borrow().has_ended()
     }
 
-    fn has_room_for(&self, names: &[Option<String>]) -> bool {
-        let held = self.names.values().flatten().map(|line| line.function.len() + line.system_name.len());
-        headroom::admits_names(held.chain(names.iter().flatten().map(String::len)).sum())
+    /// The first of `names`, as many as there is room for.
+    fn admit(&self, mut names: Vec<Option<String>>) -> Vec<Option<String>> {
+        let length = |name: &Option<String>| name.as_ref().map_or(0, String::len);
+        let mut bytes: usize =
+            self.names.values().flatten().map(|line| line.function.len() + line.system_name.len()).sum();
+        let room = headroom::room_for_names(bytes + names.iter().map(length).sum::<usize>());
+        names.retain(|name| {
+            bytes += length(name);
+            bytes <= room
+        });
+        names
     }
 
     fn dialect(&self) -> Option<Dialect> {
@@ -143,7 +151,7 @@ impl JitFiles {
             Ok(Reply::JitNames(None)) if batch.steps < MAX_STEPS => {
                 return Some(JitBatch { steps: batch.steps + 1, ..batch });
             }
-            Ok(Reply::JitNames(Some(names))) if code.borrow().has_room_for(&names) => names,
+            Ok(Reply::JitNames(Some(names))) => code.borrow().admit(names),
             _ => Vec::new(),
         };
         let mut code = code.borrow_mut();

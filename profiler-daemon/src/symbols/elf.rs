@@ -35,6 +35,8 @@ pub struct Binary {
     bytes: usize,
     /// The last round in which names came, and `bytes` before the first of them.
     round_start: (u64, usize),
+    /// There was no room for better names than some that it has, so the next round asks again.
+    has_stale_names: bool,
 }
 
 impl Binary {
@@ -50,6 +52,7 @@ impl Binary {
             texts: HashSet::default(),
             bytes: 0,
             round_start: (0, 0),
+            has_stale_names: false,
         }
     }
 
@@ -84,42 +87,58 @@ impl Binary {
         (self.names, self.texts, self.bytes) = Default::default();
     }
 
-    /// Whether there is room for a batch. The caches shrink only between rounds, and until then profiles hold names.
-    pub(super) fn has_room_for(&mut self, table: &NameTable, round: u64) -> bool {
-        if self.round_start.0 != round {
-            self.round_start = (round, self.bytes);
-        }
-        let texts = table.texts.iter().filter(|text| !self.texts.contains(*text)).map(text_bytes);
-        let lines = table.frames.iter().map(|(_, lines)| lines.len() * size_of::<Line>());
-        headroom::admits_names(self.bytes.saturating_sub(self.round_start.1) + texts.chain(lines).sum::<usize>())
-    }
-
-    /// Stores a batch. If it came from a better source than those before it, they are wanted again.
-    pub(super) fn accept(&mut self, addresses: &[u64], mut table: NameTable) {
+    /// Stores as much of a batch as there is room for. If it came from a better source than those before it, they are
+    /// wanted again.
+    pub(super) fn accept(&mut self, addresses: &[u64], mut table: NameTable, round: u64) {
         let rank =
             |info: &NameInfo| (info.has_debug_info, info.symbol_count, std::cmp::Reverse(info.wanted_build_ids.len()));
-        let is_poorer = rank(&table.info) < rank(&self.info);
-        if rank(&table.info) > rank(&self.info) {
+        let (is_poorer, is_new_round) = (rank(&table.info) < rank(&self.info), self.round_start.0 != round);
+        if rank(&table.info) > rank(&self.info) || is_new_round && std::mem::take(&mut self.has_stale_names) {
             self.wanted.extend(self.names.keys());
         }
-        for text in &mut table.texts {
-            match self.texts.get(text) {
-                Some(known) => *text = known.clone(),
-                None => {
-                    self.bytes += text_bytes(text);
-                    self.texts.insert(text.clone());
-                }
-            }
+        if is_new_round {
+            self.round_start = (round, self.bytes);
         }
-        for (address, (function_start, packed)) in addresses.iter().zip(&table.frames) {
+        let max_bytes = self.max_bytes_with(&table);
+        let mut is_interned = vec![false; table.texts.len()];
+        for (address, (function_start, packed)) in addresses.iter().zip(std::mem::take(&mut table.frames)) {
             self.wanted.remove(address);
-            if !(is_poorer && self.names.contains_key(address)) {
-                let name = Name { function_start: *function_start, lines: table.lines(packed).into() };
+            let is_named = self.names.contains_key(address);
+            if self.bytes > max_bytes {
+                self.has_stale_names |= is_named;
+            } else if !(is_poorer && is_named) {
+                for index in packed.iter().flat_map(|line| &line[..3]).map(|index| *index as usize) {
+                    if is_interned.get_mut(index).is_some_and(|is_interned| !std::mem::replace(is_interned, true)) {
+                        self.intern(&mut table.texts[index]);
+                    }
+                }
+                let name = Name { function_start, lines: table.lines(&packed).into() };
                 self.bytes += size_of_val(&*name.lines);
                 self.bytes -= self.names.insert(*address, name).map_or(0, |old| size_of_val(&*old.lines));
             }
         }
         self.info = table.info;
+        if self.has_stale_names {
+            self.checked = None;
+        }
+    }
+
+    /// The caches shrink only between rounds, and until then profiles hold the names. So growth in a round is bounded.
+    fn max_bytes_with(&self, table: &NameTable) -> usize {
+        let texts = table.texts.iter().filter(|text| !self.texts.contains(*text)).map(text_bytes);
+        let lines = table.frames.iter().map(|(_, lines)| lines.len() * size_of::<Line>());
+        let growth = self.bytes.saturating_sub(self.round_start.1) + texts.chain(lines).sum::<usize>();
+        self.round_start.1.saturating_add(headroom::room_for_names(growth))
+    }
+
+    fn intern(&mut self, text: &mut Text) {
+        match self.texts.get(text) {
+            Some(known) => *text = known.clone(),
+            None => {
+                self.bytes += text_bytes(text);
+                self.texts.insert(text.clone());
+            }
+        }
     }
 }
 

@@ -114,9 +114,7 @@ impl Namer {
         let wanted_before = binary.wanted.len();
         match answer {
             Ok(table) => {
-                if binary.has_room_for(&table, round) {
-                    binary.accept(&batch.addresses, table);
-                }
+                binary.accept(&batch.addresses, table, round);
                 // Starts the downloads.
                 self.downloads(&binary);
             }

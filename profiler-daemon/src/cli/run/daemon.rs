@@ -15,6 +15,7 @@ use crate::{
     collector::{self, Collector, Scope},
     config::Settings,
     export::Exporters,
+    headroom,
     history::History,
     http::{self, Access, Address, Listener, Server, Sources},
     live::Round,
@@ -147,6 +148,7 @@ impl Daemon {
 
     /// Finishes the round, and sees it stored and exported.
     pub fn stop(self) {
+        headroom::hurry();
         self.collector.stop();
         self.consumers.exporters.shutdown(EXPORT_FLUSH);
         if let Some(history) = &self.consumers.history {

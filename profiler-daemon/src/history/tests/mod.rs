@@ -206,12 +206,12 @@ fn long_names_that_differ_from_round_to_round_do_not_add_up_in_an_answer() {
     let mut bench = Bench::new(Options::default());
     for round in 0..10 {
         let names: Vec<_> = (0..50).map(|index| format!("main;f{round}_{index:_<20000}")).collect();
-        let rows = names.iter().map(|name| ("comm=hog", name.as_str(), 1)).chain([("comm=app", "main;work", 50)]);
+        let rows = names.iter().map(|name| ("comm=hog", name.as_str(), 50)).chain([("comm=app", "main;work", 1)]);
         bench.add(Profile { start_nanos: EPOCH + round * SECOND, ..crate::profile::tests::cpu_profile(rows) });
     }
     let answer = bench.snapshot().profile(&query(0..i64::MAX, ""), Room::of(0)).unwrap().profile;
     assert!(answer.frames.iter().map(|frame| frame.lines[0].function.len()).sum::<usize>() <= 2 << 20);
-    assert_eq!((answer.total(0), self_samples(&answer, "work")), (1000, 500));
+    assert_eq!((answer.total(0), self_samples(&answer, "work")), (25_010, 10));
 }
 
 #[test]

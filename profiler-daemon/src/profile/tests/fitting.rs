@@ -31,6 +31,20 @@ fn callers_that_stacks_share_are_paid_for_once_in_a_tree() {
 }
 
 #[test]
+fn addresses_in_one_function_are_paid_for_once_unless_they_are_shown() {
+    let (mut builder, hot) = (Builder::default(), Line::named(&"f".repeat(1000)));
+    let labels = builder.labels(Vec::new());
+    for address in 0..1000 {
+        let frame = builder.frame(Frame { address, lines: vec![hot.clone()], ..Frame::default() });
+        let stack = builder.stack(&[frame]);
+        builder.add(stack, labels, &[1, PERIOD_NANOS]);
+    }
+    let profile = builder.finish(cpu_header());
+    let fits = |detail| profile.shortened_to(Price::of(Format::Svg, detail), 100_000).is_none();
+    assert!(fits(Detail::default()) && !fits(Detail { address: true, ..Detail::default() }));
+}
+
+#[test]
 fn at_any_bound_the_text_fits_and_each_stack_keeps_its_root_and_its_samples() {
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..200 {
