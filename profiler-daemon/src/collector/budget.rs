@@ -1,13 +1,17 @@
 //! How the memory budget is divided. Each part that can grow is held to its share.
 
+use super::Options;
+
 /// Code, stacks, the kernel's symbols, the opener, and what serves finished profiles.
 const FIXED_BYTES: u64 = 24 << 20;
-/// The part of that outside the daemon's heap: the opener's, and the kernel's page tables and socket buffers.
-const FIXED_ELSEWHERE_BYTES: u64 = 4 << 20;
+/// The part of that outside the daemon's process: the opener, the parser when idle, page tables and socket buffers.
+const FIXED_ELSEWHERE_BYTES: u64 = 10 << 20;
+/// With less the daemon could do no work, so the smallest budgets are passed.
+const LEAST_DAEMON_BYTES: u64 = 24 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// The daemon's own process, but for the exporters' queues. The parser can fill its heap in a moment, so none of that is lent.
+    /// All of the daemon's own process. The parser can fill its heap in a moment, so none of that is lent.
     pub daemon_bytes: usize,
     /// The parser's heap.
     pub parser_bytes: u64,
@@ -25,14 +29,16 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Divides what is left of `total_bytes` once the kernel has its maps and rings. What is not shared out is for
+    /// Divides what is left of the budget once the kernel has its maps and rings. What is not shared out is for
     /// finished profiles. Work on those takes what is spare when it comes.
-    pub fn new(total_bytes: u64, kernel_bytes: u64, is_recording: bool) -> Self {
+    pub fn new(options: &Options, kernel_bytes: u64) -> Self {
+        let (total_bytes, is_recording) = (options.memory_budget_bytes, options.interval.is_none());
         let left = total_bytes.saturating_sub(kernel_bytes + FIXED_BYTES).max(16 << 20);
         let percent = |share: u64| left / 100 * share;
+        let elsewhere_bytes = kernel_bytes + percent(40) + FIXED_ELSEWHERE_BYTES;
+        let daemon_bytes = (total_bytes + options.queues_bytes).saturating_sub(elsewhere_bytes);
         Self {
-            daemon_bytes: if is_recording { u64::MAX } else { FIXED_BYTES - FIXED_ELSEWHERE_BYTES + percent(60) }
-                as usize,
+            daemon_bytes: if is_recording { usize::MAX } else { daemon_bytes.max(LEAST_DAEMON_BYTES) as usize },
             // Thread stacks count against the parser's limit, whether touched or not.
             parser_bytes: percent(40) + (8 << 20),
             caches_bytes: percent(10) as usize,

@@ -98,9 +98,8 @@ impl Engine {
             epoll::EventData::new_u64(0),
             epoll::EventFlags::IN | epoll::EventFlags::ET,
         )?;
-        let budget =
-            Budget::new(options.memory_budget_bytes, sampler.sizes().total_bytes(), options.interval.is_none());
-        headroom::set_limit(budget.daemon_bytes.saturating_add(options.queues_bytes as usize));
+        let budget = Budget::new(&options, sampler.sizes().total_bytes());
+        headroom::set_limit(budget.daemon_bytes);
         let helpers = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes);
         let namer = Namer::new(options.name_options(budget.inflate_limit_bytes()), options.debuginfod_client());
         let sampling = Sampling { event: options.event, frequency_hz: options.frequency_hz, off_cpu: options.off_cpu };
