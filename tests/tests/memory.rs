@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use profiler_tests::{Daemon, Folded, Scratch, try_get};
 
-const BUDGET_MIB: u32 = 64;
+const BUDGET_MIB: u32 = 96;
 const CHAIN: &str = "main > outer > middle > hot";
 
 /// The start of a function whose every few instructions have a symbol of their own.

@@ -1,6 +1,6 @@
 //! The requests that cross between the daemon and its helpers.
 
-use std::{collections::HashMap, ffi::OsString, fs::File, io, ops::Range, os::unix::fs::MetadataExt};
+use std::{cell::Cell, collections::HashMap, ffi::OsString, fs::File, io, ops::Range, os::unix::fs::MetadataExt};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How to find a mapped file.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Locator {
     /// The process that maps it, then its ancestors: they outlive it, and often see the same mounts.
     pub pids: Vec<u32>,
@@ -148,7 +148,10 @@ pub struct MapsLine {
     pub path: OsString,
 }
 
-/// The names of a batch of addresses, with each text sent once.
+/// The daemon holds a reply twice before it can weigh it. Ordinary batches stay below this.
+const MAX_TABLE_BYTES: usize = 4 << 20;
+
+/// The names of a batch of addresses, or of the first of them if they are long, with each text sent once.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct NameTable {
     pub info: NameInfo,
@@ -160,14 +163,17 @@ pub struct NameTable {
 
 impl NameTable {
     pub fn new(info: NameInfo, frames: impl Iterator<Item = (Option<u64>, Vec<Line>)>) -> Self {
-        let (mut texts, mut indexes) = (Vec::new(), HashMap::new());
+        let (mut texts, mut indexes, bytes) = (Vec::new(), HashMap::new(), Cell::new(0));
         let mut index = |text: Text| {
+            bytes.update(|bytes| bytes + size_of::<u32>());
             *indexes.entry(text).or_insert_with_key(|text| {
+                bytes.update(|bytes| bytes + text.len());
                 texts.push(text.clone());
                 texts.len() as u32 - 1
             })
         };
         let mut pack = |line: Line| [index(line.function), index(line.system_name), index(line.file), line.line];
+        let frames = frames.take_while(|_| bytes.get() < MAX_TABLE_BYTES);
         let frames = frames.map(|(start, lines)| (start, lines.into_iter().map(&mut pack).collect())).collect();
         Self { info, texts, frames }
     }

@@ -87,8 +87,8 @@ impl Binary {
         (self.names, self.texts, self.bytes) = Default::default();
     }
 
-    /// Stores as much of a batch as there is room for. If it came from a better source than those before it, they are
-    /// wanted again.
+    /// Stores as much of a batch as there is room for. What the table left out is wanted again, and so are all
+    /// earlier names if it came from a better source.
     pub(super) fn accept(&mut self, addresses: &[u64], mut table: NameTable, round: u64) {
         let rank =
             |info: &NameInfo| (info.has_debug_info, info.symbol_count, std::cmp::Reverse(info.wanted_build_ids.len()));
@@ -99,7 +99,7 @@ impl Binary {
         if is_new_round {
             self.round_start = (round, self.bytes);
         }
-        let max_bytes = self.max_bytes_with(&table);
+        let (max_bytes, answered) = (self.max_bytes_with(&table), table.frames.len());
         let mut is_interned = vec![false; table.texts.len()];
         for (address, (function_start, packed)) in addresses.iter().zip(std::mem::take(&mut table.frames)) {
             self.wanted.remove(address);
@@ -116,6 +116,11 @@ impl Binary {
                 self.bytes += size_of_val(&*name.lines);
                 self.bytes -= self.names.insert(*address, name).map_or(0, |old| size_of_val(&*old.lines));
             }
+        }
+        if answered > 0 && self.bytes <= max_bytes {
+            self.wanted.extend(addresses.iter().skip(answered));
+        } else {
+            self.has_stale_names |= addresses.iter().skip(answered).any(|address| self.names.contains_key(address));
         }
         self.info = table.info;
         if self.has_stale_names {
@@ -144,4 +149,26 @@ impl Binary {
 
 fn text_bytes(text: &Text) -> usize {
     text.len() + 48
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{helper::Locator, symbols::Code};
+
+    #[test]
+    fn names_too_long_for_one_reply_arrive_in_several() {
+        let Code::File(file) = crate::symbols::unreadable(Locator::default()) else { panic!("it is a file") };
+        let (mut binary, name) = (Binary::new(&file), |address: u64| format!("{address:_<10000}"));
+        binary.wanted.extend(0..2000);
+        let mut replies = 0;
+        while !binary.wanted.is_empty() {
+            let addresses: Vec<_> = binary.wanted.drain().collect();
+            let frames = addresses.iter().map(|address| (None, vec![Line::named(&name(*address))]));
+            binary.accept(&addresses, NameTable::new(NameInfo::default(), frames), 1);
+            replies += 1;
+        }
+        assert_eq!(replies, 5);
+        assert!((0..2000).all(|address| *binary.name(address).unwrap().lines[0].function == name(address)));
+    }
 }

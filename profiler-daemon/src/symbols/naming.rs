@@ -111,6 +111,12 @@ impl Namer {
         round: u64,
     ) -> Vec<(Request, Batch)> {
         let mut binary = batch.binary.borrow_mut();
+        if answer.is_ok() {
+            // They were wanted again while the batch was under way.
+            for address in &batch.addresses {
+                binary.wanted.remove(address);
+            }
+        }
         let wanted_before = binary.wanted.len();
         match answer {
             Ok(table) => {
