@@ -1,7 +1,6 @@
 //! `memory_budget` against the kernel's own count, while programs and clients do their worst at once.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -36,22 +35,14 @@ fn build_programs(scratch: &Scratch) {
 }
 
 /// The most that `daemon` and its helpers held while `work` ran, in MiB.
-fn peak_heap(daemon: &Daemon, work: impl FnOnce()) -> f64 {
-    let is_over = AtomicBool::new(false);
-    let watch = || {
-        let mut peak = 0.0_f64;
-        while !is_over.load(Ordering::Relaxed) {
+fn peak_heap(daemon: &Daemon, work: impl FnOnce() + Send) -> f64 {
+    thread::scope(|scope| {
+        let (worker, mut peak) = (scope.spawn(work), 0.0_f64);
+        while !worker.is_finished() {
             peak = peak.max(daemon.process.heap_mib());
             thread::sleep(Duration::from_millis(10));
         }
         peak
-    };
-    thread::scope(|scope| {
-        let watcher = scope.spawn(watch);
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-        is_over.store(true, Ordering::Relaxed);
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        watcher.join().unwrap()
     })
 }
 

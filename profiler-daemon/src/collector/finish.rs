@@ -49,7 +49,7 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
             }
             FrameKey::Interpreted(line) => named(FrameKind::Interpreted, counted.lines[line as usize].clone()),
             FrameKey::Unknown => Frame::default(),
-            FrameKey::Truncated => marker(TRUNCATED),
+            FrameKey::Truncated => Frame::marker(TRUNCATED),
         };
         let is_scheduler =
             frame.kind == FrameKind::Kernel && frame.lines.iter().any(|line| &*line.function == "__schedule");
@@ -63,7 +63,7 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
         let mut stack = counted.stacks[*stack as usize].iter().map(|frame| frames[*frame as usize]);
         ids.clear();
         if let Some(state) = wait_state(counted.labels[*label_key as usize].kind) {
-            ids.push(builder.frame(marker(&format!("[{state}]"))));
+            ids.push(builder.frame(Frame::marker(&format!("[{state}]"))));
             // What lies above the scheduler is our own probe.
             let probe_frames = stack.clone().take(8).position(|frame| frame.is_scheduler).unwrap_or(0);
             stack.by_ref().take(probe_frames).for_each(drop);
@@ -94,10 +94,6 @@ impl FrameCounts {
         self.unknown_symbol += other.unknown_symbol * times;
         self.unknown_module += other.unknown_module * times;
     }
-}
-
-fn marker(text: &str) -> Frame {
-    named(FrameKind::Marker, Line::named(text))
 }
 
 fn named(kind: FrameKind, line: Line) -> Frame {

@@ -39,6 +39,14 @@ impl Directory {
         Ok(Self { options: options.clone() })
     }
 
+    /// With the extension of its files.
+    fn format(&self) -> (Format, &'static str) {
+        match self.options.format {
+            FileFormat::Pprof => (Format::Pprof, PPROF_EXTENSION),
+            FileFormat::Folded => (Format::Folded, FOLDED_EXTENSION),
+        }
+    }
+
     fn write(&self, parcel: &Parcel) -> io::Result<()> {
         let folder = &self.options.path;
         fs::create_dir_all(folder)?;
@@ -76,10 +84,7 @@ impl Directory {
 
 impl Destination for Directory {
     fn pack(&self, profile: &Profile, max_bytes: usize) -> Result<Vec<Parcel>> {
-        let (format, extension) = match self.options.format {
-            FileFormat::Pprof => (Format::Pprof, PPROF_EXTENSION),
-            FileFormat::Folded => (Format::Folded, FOLDED_EXTENSION),
-        };
+        let (format, extension) = self.format();
         let mut body = Capped::new(max_bytes);
         profile::write(profile, format, &Style::default(), &mut body)?;
         let start = Timestamp::from_nanosecond(profile.start_nanos.into())?.strftime(TIME_FORMAT);
@@ -88,10 +93,8 @@ impl Destination for Directory {
     }
 
     fn price(&self) -> Price {
-        match self.options.format {
-            FileFormat::Pprof => Price::of(Format::Pprof, Detail::default()),
-            FileFormat::Folded => Price::of(Format::Folded, Detail::default()),
-        }
+        let (format, _) = self.format();
+        Price::of(format, Detail::default())
     }
 
     fn deliver(&self, parcel: &Parcel) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use super::{
     App, Failure, State,
     api::{self, View},
     parameters::Parameters,
-    reply::{Draft, PATIENCE},
+    reply::{Draft, PATIENCE, empty_body},
 };
 use crate::{live::CachePart, profile::Format, quantity};
 
@@ -32,7 +32,8 @@ pub async fn elf_cache(app: State) -> Result<Response, Failure> {
 async fn cache_part(app: &App, part: CachePart) -> Result<Response, Failure> {
     // With thousands of processes the dump is large, so the requests for it take turns.
     let _turn = timeout(PATIENCE, app.limits.cache_dump.lock()).await.map_err(|_| stalled())?;
-    let body = from_collector(app.sources.live.debug_cache(part, app.limits.empty_body()), Duration::ZERO).await?;
+    let empty = empty_body(app.limits.max_body_bytes);
+    let body = from_collector(app.sources.live.debug_cache(part, empty), Duration::ZERO).await?;
     app.limits.compute(move |draft| Draft { body, ..draft }.of(Format::Json).write(|_| Ok(()))).await
 }
 

@@ -112,6 +112,11 @@ impl Draft {
     }
 }
 
+/// Takes less than `max_bytes` while memory is short.
+pub fn empty_body(max_bytes: usize) -> Capped {
+    Capped::new(headroom::spare_bytes(max_bytes).clamp(max_bytes / 4, max_bytes))
+}
+
 /// A body that counts against [`Limits::body_bytes`] until the client has it.
 struct Held {
     body: Vec<u8>,
@@ -128,7 +133,7 @@ pub struct Limits {
     /// One answer is computed at a time, so queries take at most one core and one tree's memory.
     turn: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
-    max_body_bytes: usize,
+    pub max_body_bytes: usize,
     pub captures: Semaphore,
     pub cache_dump: Mutex<()>,
 }
@@ -145,11 +150,6 @@ impl Limits {
         }
     }
 
-    /// Smaller while memory is short.
-    pub fn empty_body(&self) -> Capped {
-        Capped::new(headroom::spare_bytes(self.max_body_bytes).clamp(self.max_body_bytes / 4, self.max_body_bytes))
-    }
-
     /// Runs `work` on an empty draft, off the thread that serves metrics and health.
     pub async fn compute(
         &self,
@@ -157,10 +157,11 @@ impl Limits {
     ) -> Result<Response, Failure> {
         let busy = || Failure::unavailable("other requests keep the daemon busy; try again");
         let turn = timeout(PATIENCE, self.turn.clone().acquire_owned()).await.map_err(|_| busy())?;
-        let body = self.empty_body();
+        let max_body_bytes = self.max_body_bytes;
         // The turn moves along, since the work goes on even when its client has left.
         let done = spawn_blocking(move || {
-            let draft = work(Draft { headers: HeaderMap::new(), body, claim: Claim::wait() });
+            let claim = Claim::wait();
+            let draft = work(Draft { headers: HeaderMap::new(), body: empty_body(max_body_bytes), claim });
             let answer = draft.map(|draft| (draft.headers, draft.body.bytes));
             crate::heap::trim();
             (answer, turn)

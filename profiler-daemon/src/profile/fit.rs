@@ -229,8 +229,7 @@ impl<'a> Planner<'a> {
         let (profile, mut builder) = (self.profile, Builder::default());
         let mappings: Vec<_> = profile.mappings.iter().map(|mapping| builder.mapping(mapping.clone())).collect();
         let labels: Vec<_> = profile.label_sets.iter().map(|labels| builder.labels(labels.clone())).collect();
-        let marker =
-            builder.frame(Frame { kind: FrameKind::Marker, lines: vec![Line::named(SHORTENED)], ..Frame::default() });
+        let marker = builder.frame(Frame::marker(SHORTENED));
         let (mut new_ids, mut stack) = (HashMap::default(), Vec::new());
         for (row, depth) in self.rows.iter().zip(depths) {
             let (lost, kept) = row.stack.split_at(row.stack.len() - depth);

@@ -96,6 +96,13 @@ pub struct Frame {
     pub lines: Vec<Line>,
 }
 
+impl Frame {
+    /// A remark in brackets, such as [`TRUNCATED`].
+    pub fn marker(text: &str) -> Self {
+        Self { kind: FrameKind::Marker, lines: vec![Line::named(text)], ..Self::default() }
+    }
+}
+
 /// What sort of code a frame is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FrameKind {
