@@ -47,6 +47,11 @@ impl Arch {
     pub const HOST: Self = Self::AARCH64;
 
     #[inline(always)]
+    pub const fn is_arm(&self) -> bool {
+        self.pt_regs.lr.is_some()
+    }
+
+    #[inline(always)]
     pub fn is_32_bit(&self, registers: &Registers) -> bool {
         let (word, bits, value) = self.compat;
         registers[word] & bits == value

@@ -48,6 +48,18 @@ pub fn machine_frame(address: u64, sp: u64) -> [u64; 2] {
     [first_word(MACHINE, 0, sp), address]
 }
 
+/// The stack pointer of the machine frame that starts with `word`, if one does.
+#[inline(always)]
+pub fn machine_frame_sp(word: u64) -> Option<u64> {
+    (word & 15 == MACHINE).then_some(word >> 8)
+}
+
+/// The size of a machine frame at `sp` that `next_word` follows, with the frame that names it if there is one.
+#[inline(always)]
+pub fn machine_frame_words(next_word: u64, sp: u64) -> u64 {
+    if next_word & 15 == FRAME && next_word >> 8 == sp { 5 } else { 2 }
+}
+
 #[inline(always)]
 pub fn runtime_frame(walker: WalkerId, frame: RuntimeFrame, sp: u64) -> [u64; 3] {
     [first_word(FRAME, walker, sp), frame.key.address, u64::from(frame.key.check) << 32 | u64::from(frame.position)]

@@ -76,8 +76,14 @@ pub fn find(table: &impl Words, key: u64) -> Option<Entry> {
 /// verifier a path for each outcome and the processor a misprediction.
 #[inline(always)]
 pub fn last_at_or_before(count: u32, target: u64, position: impl Fn(u32) -> u64) -> u32 {
+    search_in_steps(SEARCH_STEPS, count, target, position)
+}
+
+/// As [`last_at_or_before`], for a `count` of up to 2 to the power of `steps`.
+#[inline(always)]
+pub fn search_in_steps(steps: u32, count: u32, target: u64, position: impl Fn(u32) -> u64) -> u32 {
     let (mut low, mut left) = (0u32, count);
-    for _ in 0..SEARCH_STEPS {
+    for _ in 0..steps {
         if left <= 1 {
             break;
         }

@@ -75,8 +75,13 @@ pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
 fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
     describe(&mut scratch.record.header, task, trigger);
     scratch.record.length = 0;
-    scratch.progress =
-        Progress { is_walking: false, next_walker: Walker::NATIVE.id, chain_walkers: WalkerSet(0), handovers: 0 };
+    scratch.progress = Progress {
+        is_walking: false,
+        next_walker: Walker::NATIVE.id,
+        chain_walkers: WalkerSet(0),
+        handovers: 0,
+        first_steerer: Walker::NATIVE.id,
+    };
     let processes = Shared(&PROCESSES);
     let table = shared_table::find(&processes, scratch.record.header.image_key);
     scratch.table = table.unwrap_or(Entry { start: 0, words: 0 });

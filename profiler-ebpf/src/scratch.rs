@@ -9,7 +9,7 @@ use profiler_common::{
     record::{COPY_PAGE_BYTES, Record, StackCopy},
     runtimes::jit::{BUFFER_WORDS, SETTINGS_WORDS},
     shared_table::Entry,
-    unwind::Memory,
+    unwind::{Cursor, Memory},
     walker::{WalkerId, WalkerSet},
 };
 
@@ -30,7 +30,7 @@ pub struct Scratch {
     pub lost_samples: u64,
     pub progress: Progress,
     pub stack: StackWindow,
-    pub jit: JitState,
+    pub runtime: RuntimeState,
     pub copy: StackCopy,
     pub record: Record,
 }
@@ -45,13 +45,17 @@ pub struct Progress {
     /// The walkers that have yet to follow their chains.
     pub chain_walkers: WalkerSet,
     /// How often the native walker has handed over to another.
-    pub handovers: u32,
+    pub handovers: u16,
+    /// The interpreter's walker that has stepped from the innermost frame that any has, or else the native one.
+    pub first_steerer: WalkerId,
 }
 
-/// For whichever JIT's walker has its turn.
+/// For whichever runtime's walker has its turn.
 #[repr(C)]
-pub struct JitState {
+pub struct RuntimeState {
     pub has_settings: bool,
+    /// The frame of `Progress::first_steerer`.
+    pub first_steered: Cursor,
     pub settings: [u64; SETTINGS_WORDS],
     pub buffers: [u64; BUFFER_WORDS],
 }

@@ -4,10 +4,10 @@ mod ebpf;
 mod fuzz;
 mod imports;
 mod install;
+mod layouts;
 mod lint;
 mod measure;
 mod package;
-mod python_layouts;
 mod replays;
 mod run;
 mod shell;
@@ -40,8 +40,8 @@ enum Task {
     Lint,
     /// Rebuild the committed eBPF objects
     BuildEbpf(ebpf::Args),
-    /// Regenerate the table of CPython's structure offsets from its headers
-    PythonLayouts,
+    /// Generate one version's column in a runtime's table of offsets, from its headers
+    Layouts(layouts::Args),
     /// Record the samples that the unit tests replay, as root
     RecordReplays(replays::Args),
     /// Boot kernels in QEMU and profile the whole machine there
@@ -82,7 +82,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Tools { full } => install::test_tools(Tier::new(full)),
         Task::Lint => lint::run(),
         Task::BuildEbpf(args) => ebpf::build(args),
-        Task::PythonLayouts => python_layouts::generate(),
+        Task::Layouts(args) => layouts::generate(args),
         Task::RecordReplays(args) => replays::record(args),
         Task::Vm(args) => vm::run(args),
         Task::Package => package::run(),

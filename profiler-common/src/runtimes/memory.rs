@@ -12,6 +12,14 @@ pub trait Process {
         let is_read = self.read(bytemuck::cast_slice_mut(&mut word), base.wrapping_add(offset.into()));
         if is_read { word[0] } else { 0 }
     }
+
+    /// The 32 bits at `offset` from `base`, or 0.
+    #[inline(always)]
+    fn half_word(&self, base: u64, offset: u16) -> u32 {
+        let mut half = [0u32];
+        let is_read = self.read(bytemuck::cast_slice_mut(&mut half), base.wrapping_add(offset.into()));
+        if is_read { half[0] } else { 0 }
+    }
 }
 
 /// A copy of the start of a structure. One read of all its fields costs about as much as a read of one.

@@ -1,9 +1,17 @@
 //! The steps of each runtime's walker. They read memory only through traits, so the daemon and the tests can run them.
 
-pub mod dotnet;
-pub mod hotspot;
+pub mod interpreter;
 pub mod jit;
 pub mod memory;
+
+pub mod beam;
+pub mod dotnet;
+pub mod hotspot;
+pub mod lua;
+pub mod luajit;
 pub mod perf_map;
+pub mod perl;
+pub mod php;
 pub mod python;
+pub mod ruby;
 pub mod v8;

@@ -31,7 +31,7 @@ impl Bytes {
     }
 
     /// The `size` bytes at `offset`, if all of them are there.
-    pub(super) fn slice(&self, offset: u64, size: u64) -> Option<Self> {
+    pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let start = self.range.start.checked_add(usize::try_from(offset).ok()?)?;
         let end = start.checked_add(usize::try_from(size).ok()?)?;
         (end <= self.range.end).then(|| Self { storage: self.storage.clone(), range: start..end })

@@ -47,6 +47,8 @@ pub(super) struct ProgramHeader {
     pub writable: bool,
     pub file_offset: u64,
     pub file_size: u64,
+    pub memory_size: u64,
+    pub alignment: u64,
     pub address: u64,
 }
 
@@ -165,6 +167,12 @@ impl Image {
         loaded.filter_map(|segment| Some(Section { address: segment.address, bytes: self.segment_content(segment)? }))
     }
 
+    /// The addresses of its last writable segment, which has its variables, in whole words.
+    pub fn variables(&self) -> std::ops::Range<u64> {
+        let last = self.headers.segments.iter().rfind(|segment| segment.kind == elf::PT_LOAD && segment.writable);
+        last.map_or(0..0, |segment| segment.address & !7..segment.address.saturating_add(segment.memory_size) & !7)
+    }
+
     /// Whether the loader puts code at `address`.
     pub fn has_code_at(&self, address: u64) -> bool {
         let mut code =
@@ -232,6 +240,8 @@ impl Headers {
                     writable: segment.p_flags(LE).contains(elf::PF_W),
                     file_offset: segment.p_offset(LE).into(),
                     file_size: segment.p_filesz(LE).into(),
+                    memory_size: segment.p_memsz(LE).into(),
+                    alignment: segment.p_align(LE).into(),
                     address: segment.p_vaddr(LE).into(),
                 })
                 .collect(),

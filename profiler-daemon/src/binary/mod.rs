@@ -5,6 +5,7 @@
 
 mod bytes;
 pub mod cfi;
+pub mod code;
 mod debug_file;
 mod demangle;
 pub mod dotnet;
@@ -17,6 +18,7 @@ mod image;
 pub mod jit;
 pub mod kallsyms;
 mod names;
+mod relocations;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -30,4 +32,5 @@ pub use files::{Files, LocalFiles, Root};
 pub use identity::{Identity, Segment, hex};
 pub use image::{Image, Section};
 pub use names::{NameInfo, NameOptions, Names};
+pub use relocations::{relocated_words, thread_local};
 pub use symbols::{Symbol, Symbols, Table as SymbolTable, last_unwind_entry};

@@ -148,6 +148,7 @@ impl Pipeline {
                     header,
                     process_id: process.id,
                     labels: &labels,
+                    thread_name: self.resolver.runtimes().thread_name(&process, sample),
                     kernel_frames: sample.kernel_frames,
                     user_frames: self.resolver.frames(),
                     is_truncated: end != End::Complete,

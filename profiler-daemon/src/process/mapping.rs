@@ -139,6 +139,12 @@ impl AddressSpace {
         &self.current
     }
 
+    /// The mapping that is at `address` now.
+    pub fn current_at(&self, address: u64) -> Option<&Mapping> {
+        let index = self.current.partition_point(|mapping| mapping.range.end <= address);
+        self.current.get(index).filter(|mapping| mapping.range.contains(&address))
+    }
+
     /// The mapping that contained `address` at `time`. Also marks it as sampled, which decides which mappings are kept.
     pub fn find(&self, address: u64, time: Time) -> Option<&Mapping> {
         let holds = |mapping: &&Mapping| mapping.range.contains(&address) && mapping.since <= time;

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     clock::Time,
     process::{Backing, Mapping, Process, Shared},
+    profile::Text,
     sampler::RawSample,
     symbols::{Code, ProcTable},
     unwind::MachineFrame,
@@ -277,7 +278,9 @@ impl Runtimes {
         for (walker, instance) in instances.filter(|(it, _)| it.has_chain && sample.header.walkers.contains(it.id)) {
             self.roles.clear();
             self.roles.extend(stack.iter().map(|frame| match (frame.runtime, frame.machine_index) {
-                (Some((owner, _)), _) if owner == walker.id => Role::Loop,
+                (Some(own), Some(index)) if own == (walker.id, RuntimeFrame::at(machine[index].address)) => {
+                    instance.steered_role()
+                }
                 (None, Some(index)) => {
                     instance.role(machine[index].address, index.checked_sub(1).map(|callee| machine[callee].address))
                 }
@@ -326,6 +329,12 @@ impl Runtimes {
         let instances = self.processes.get_mut(&process_id).into_iter().flat_map(|it| &mut it.instances);
         instances.filter(|(walker, _)| walkers.contains(walker.id)).for_each(|(_, it)| it.after_sample(time));
         true
+    }
+
+    /// The name that one of the process's runtimes has given the sampled thread.
+    pub fn thread_name(&self, process: &Process, sample: &RawSample) -> Option<Text> {
+        let walkers = Some(sample.header.walkers).filter(|walkers| !walkers.is_empty())?;
+        self.instances(process).filter(|(it, _)| walkers.contains(it.id)).find_map(|(_, it)| it.thread_name(sample))
     }
 
     /// For when a profile has all its samples.

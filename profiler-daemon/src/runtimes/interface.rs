@@ -13,7 +13,7 @@ use crate::{
     binary::Image,
     clock::Time,
     helper::{Encoded, Failure, ProcessMemory},
-    profile::{FrameKind, Line, RuntimeName},
+    profile::{FrameKind, Line, RuntimeName, Text},
     sampler::RawSample,
 };
 
@@ -89,6 +89,16 @@ pub trait Instance {
         Role::Other
     }
 
+    /// What a frame is that its walker steered through and did not identify.
+    fn steered_role(&self) -> Role {
+        Role::Loop
+    }
+
+    /// The name that the runtime has given the sampled thread.
+    fn thread_name(&self, _sample: &RawSample) -> Option<Text> {
+        None
+    }
+
     /// Sees each sample in which its walker wrote items, in order of arrival. Naming may come later, or never.
     fn observe(&mut self, _items: Items, _time: Time) {}
 
@@ -138,10 +148,14 @@ pub enum Role {
     Loop,
     /// The function that called such a handler. It is often inlined, so it does not count as a call of its own.
     LoopEntry,
+    /// It runs frames on behalf of a `Loop` further out, and is left out.
+    LoopPart,
     /// It only passes a call on, and is left out between two of the runtime's frames.
     CallHelper,
     /// Any other code of the runtime's binary.
     Runtime,
+    /// Code of a library that runs coroutines on copies of the thread's stack. Beyond a chain's end, it is the root.
+    CoroutineRoot,
     Other,
 }
 

@@ -5,16 +5,23 @@
 
 mod attached;
 pub mod interface;
+mod interpreter;
 mod jit;
 mod late_names;
 mod merge;
 mod registry;
 mod services;
 
+mod beam;
 mod dotnet;
 mod hotspot;
+mod lua;
+mod luajit;
 mod perf_map;
+mod perl;
+mod php;
 mod python;
+mod ruby;
 mod v8;
 
 pub use self::{

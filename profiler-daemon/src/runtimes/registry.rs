@@ -1,6 +1,6 @@
 //! The list of runtimes.
 
-use super::{interface::Runtime, jit::Walked};
+use super::{interface::Runtime, interpreter::Interpreted, jit::Walked};
 use crate::helper::{RuntimeFacts, RuntimeHooks};
 
 pub static RUNTIMES: &[&dyn Runtime] = &[
@@ -9,6 +9,12 @@ pub static RUNTIMES: &[&dyn Runtime] = &[
     &Walked::<super::hotspot::HotSpot>::RUNTIME,
     &Walked::<super::v8::V8>::RUNTIME,
     &Walked::<super::dotnet::DotNet>::RUNTIME,
+    &Interpreted::<super::ruby::Ruby>::RUNTIME,
+    &Interpreted::<super::php::Php>::RUNTIME,
+    &Interpreted::<super::perl::Perl>::RUNTIME,
+    &Walked::<super::beam::Beam>::RUNTIME,
+    &Interpreted::<super::lua::Lua>::RUNTIME,
+    &Interpreted::<super::luajit::LuaJit>::RUNTIME,
 ];
 
 pub const HELPER_HOOKS: RuntimeHooks = RuntimeHooks {

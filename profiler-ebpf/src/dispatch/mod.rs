@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// How often a stack walk may change walkers.
-const MAX_STEERING_HANDOVERS: u32 = 10;
+const MAX_STEERING_HANDOVERS: u16 = 10;
 
 macro_rules! make_repeatable {
     ($module:ident, $steps:ident) => {

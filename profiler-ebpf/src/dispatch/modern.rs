@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The kernel allows 33 tail calls: one into the native walker, and two for each handover.
-const MAX_HANDOVERS: u32 = 16;
+const MAX_HANDOVERS: u16 = 16;
 
 #[map]
 static EVENT_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);

@@ -44,6 +44,15 @@ pub fn read_user<T: Copy>(into: &mut [T], address: u64) -> bool {
     unsafe { helper::bpf_probe_read_user(into.as_mut_ptr().cast(), size_of_val(into) as u32, address as *const _) == 0 }
 }
 
+/// Copies the text at `address` with its zero byte, as far as it fits. Returns how many bytes that was, or 0.
+#[inline(always)]
+pub fn read_user_text(into: &mut [u8], address: u64) -> usize {
+    // SAFETY: the helper writes no more than the slice's length.
+    let bytes =
+        unsafe { helper::bpf_probe_read_user_str(into.as_mut_ptr().cast(), into.len() as u32, address as *const _) };
+    bytes.max(0) as usize
+}
+
 /// A `struct task_struct`.
 #[derive(Clone, Copy)]
 pub struct Task(pub u64);

@@ -1,11 +1,21 @@
 //! Each runtime's part of the walk. `dispatch` makes programs or functions of them.
 
+mod inherited;
+mod interpreter;
+mod jit;
+mod steering;
+
+pub mod beam;
 pub mod dotnet;
 pub mod hotspot;
-mod jit;
+pub mod lua;
+pub mod luajit;
 pub mod native;
 pub mod perf_map;
+pub mod perl;
+pub mod php;
 pub mod python;
+pub mod ruby;
 pub mod v8;
 
 /// Applies a macro to each walker's module and type. A module has the `name` of its
@@ -18,6 +28,12 @@ macro_rules! for_each_walker {
         $apply!(dotnet, DotNet);
         $apply!(hotspot, HotSpot);
         $apply!(v8, V8);
+        $apply!(ruby, Ruby);
+        $apply!(php, Php);
+        $apply!(perl, Perl);
+        $apply!(beam, Beam);
+        $apply!(lua, Lua);
+        $apply!(luajit, LuaJit);
     };
 }
 pub(crate) use for_each_walker;

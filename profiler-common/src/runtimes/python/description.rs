@@ -1,7 +1,5 @@
 //! The data items that describe a code object. They come before its frame, unless this CPU sent them a moment ago.
 
-/// Longer names and paths are cut.
-pub const MAX_TEXT_BYTES: usize = 512;
 /// Covers several hundred lines. Instructions beyond that have no line.
 pub const MAX_LINE_TABLE_BYTES: usize = 8 << 10;
 
@@ -14,4 +12,6 @@ pub enum Field {
     /// The qualified name, in versions whose code objects have none.
     Qualifier,
     LineTable,
+    /// It follows the outermost frame, and is no part of a description.
+    ThreadName,
 }

@@ -1,15 +1,15 @@
-//! Walking CPython's own frames at the moment of a sample.
-//!
-//! The walk also copies the names and line tables out of the process, so a name arrives even if its code object or its
-//! process is gone a moment later.
+//! Walks CPython's own frames, and sends the names and line tables of their code.
 
+mod code;
 mod description;
 mod layout;
 mod qualifier;
 mod thread;
+mod thread_name;
+mod trampoline;
 mod walk;
 
-pub use description::{Field, MAX_LINE_TABLE_BYTES, MAX_TEXT_BYTES};
-pub use layout::{Layout, NamedObject, Target};
-pub use thread::{MAX_THREADS, Search};
-pub use walk::{MAX_FRAMES, WALKER, Walk};
+pub use code::describe_key;
+pub use description::{Field, MAX_LINE_TABLE_BYTES};
+pub use layout::{Attributes, Layout, NamedObject, Target};
+pub use walk::{Python, WALKER};

@@ -9,7 +9,7 @@ use profiler_common::record::{Header, KIND_RUNNABLE};
 use crate::{
     collector::resolver::UserFrame,
     process::Shared,
-    profile::Labels,
+    profile::{Labels, Text},
     runtimes::{LateName, Name},
     symbols::{Binary, File, KernelName, KernelNames, SymbolCache},
 };
@@ -21,6 +21,8 @@ pub struct Resolved<'a> {
     pub header: &'a Header,
     pub process_id: u64,
     pub labels: &'a Rc<Labels>,
+    /// From a runtime. It takes the place of the kernel's.
+    pub thread_name: Option<Text>,
     pub kernel_frames: &'a [u64],
     pub user_frames: &'a [UserFrame],
     pub is_truncated: bool,
@@ -45,12 +47,13 @@ pub enum FrameKey {
     Truncated,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LabelKey {
     /// An index into [`Accumulator::process_labels`].
     pub process: u32,
     pub comm: [u8; 16],
     pub thread: [u8; 16],
+    pub thread_name: Option<Text>,
     pub kind: u8,
 }
 
@@ -93,12 +96,12 @@ impl Accumulator {
 
         let Header { kind, weight, queued_weight, .. } = *sample.header;
         let own_key = self.label_key(sample, self.heap_bytes() < limit_bytes / 4 * 5);
-        let key = own_key.unwrap_or_else(|| self.others_key(kind));
+        let key = own_key.clone().unwrap_or_else(|| self.others_key(kind));
         // After its wake-up, a thread that slept still waits for a CPU. That part counts as runnable.
         let queued = if kind == KIND_RUNNABLE { 0 } else { queued_weight.min(weight) };
         let parts = [(kind, 1, weight - queued), (KIND_RUNNABLE, 0, queued)];
         for (kind, count, weight) in parts.into_iter().filter(|(_, count, weight)| count + weight > 0) {
-            let labels = self.labels.insert_full(LabelKey { kind, ..key }).0 as u32;
+            let labels = self.labels.insert_full(LabelKey { kind, ..key.clone() }).0 as u32;
             let totals = self.samples.entry((stack, labels)).or_default();
             *totals = [totals[0] + count, totals[1] + weight];
         }
@@ -114,7 +117,7 @@ impl Accumulator {
             Some(index) => index,
             None => may_grow.then(|| self.process_labels.insert_full(address, sample.labels.clone()).0)?,
         };
-        Some(LabelKey { process: process as u32, comm, thread, kind })
+        Some(LabelKey { process: process as u32, comm, thread, thread_name: sample.thread_name.clone(), kind })
             .filter(|key| may_grow || self.labels.contains(key))
     }
 
@@ -123,7 +126,7 @@ impl Accumulator {
         let (process, mut name) = (entry.index() as u32, [0; 16]);
         entry.or_insert_with(|| Rc::new(vec![("service".into(), OTHER.into())]));
         name[..OTHER.len()].copy_from_slice(OTHER.as_bytes());
-        LabelKey { process, comm: name, thread: name, kind }
+        LabelKey { process, comm: name, thread: name, thread_name: None, kind }
     }
 
     /// An estimate that includes the finished profile, which is the larger part.

@@ -108,9 +108,10 @@ fn wait_state(kind: u8) -> Option<&'static str> {
 
 fn labels_of(counted: &Accumulator, key: &LabelKey) -> Labels {
     let text = |comm| profile::Text::from(String::from_utf8_lossy(comm_bytes(comm)));
+    let thread = key.thread_name.clone().unwrap_or_else(|| text(&key.thread));
     let mut labels = Labels::clone(&counted.process_labels[key.process as usize]);
     labels.retain(|(name, _)| !["comm", "thread", "state"].contains(&&**name));
-    labels.extend([("comm".into(), text(&key.comm)), ("thread".into(), text(&key.thread))]);
+    labels.extend([("comm".into(), text(&key.comm)), ("thread".into(), thread)]);
     labels.extend(wait_state(key.kind).map(|state| ("state".into(), state.into())));
     labels
 }

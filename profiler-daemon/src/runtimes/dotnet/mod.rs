@@ -14,7 +14,7 @@ use self::discovery::{GLOBALS_SYMBOL, Layout};
 use super::jit::{About, Discovered, Jit, NotWalked, Reader, Source};
 use crate::{
     binary::{Image, SymbolTable, dotnet::ReadAt},
-    profile::Line,
+    profile::{FrameKind, Line},
 };
 
 const VERSION_PREFIX: &[u8] = b"@(#)Version ";
@@ -32,6 +32,7 @@ impl Jit for DotNet {
     const ABOUT: About = About {
         language: ".NET",
         frame_type: "dotnet",
+        frame_kind: FrameKind::Jit,
         perf_map_advice: "Start the program with DOTNET_PerfMapEnabled=1.",
     };
 

@@ -21,7 +21,10 @@ use self::{
     tables::{Exports, Tables},
 };
 use super::jit::{About, Discovered, Jit, NotWalked, Reader};
-use crate::{binary::Image, profile::Line};
+use crate::{
+    binary::Image,
+    profile::{FrameKind, Line},
+};
 
 const MAX_STUB_NAME_BYTES: usize = 256;
 
@@ -31,6 +34,7 @@ impl Jit for HotSpot {
     const ABOUT: About = About {
         language: "Java",
         frame_type: "jvm",
+        frame_kind: FrameKind::Jit,
         perf_map_advice: "Start java with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` or add \
                           -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit.",
     };

@@ -64,7 +64,7 @@ impl JitInstance {
             phase: Phase::Starting(Startup::default()),
             is_asking: false,
             is_paused: false,
-            names: Names::new(about.frame_type),
+            names: Names::new(about.frame_kind, about.frame_type),
             pdb_lines: PdbLines::default(),
             wanted_frames: HashSet::default(),
             walks: Walks::default(),

@@ -9,7 +9,7 @@ use super::memory::Reader;
 use crate::{
     binary::{Image, dotnet::pdb},
     helper::{Failure, PdbFile},
-    profile::Line,
+    profile::{FrameKind, Line},
 };
 
 /// All that its functions read is a stranger's input, and may change while they read it.
@@ -64,6 +64,8 @@ pub struct About {
     pub language: &'static str,
     /// As OpenTelemetry's `profile.frame.type` spells it.
     pub frame_type: &'static str,
+    /// How its frames are written.
+    pub frame_kind: FrameKind,
     /// A sentence that says how to get a perf map instead.
     pub perf_map_advice: &'static str,
 }

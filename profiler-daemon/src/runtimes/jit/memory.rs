@@ -12,6 +12,7 @@ const BUDGET_BYTES: usize = 1 << 30;
 const PAGE_BYTES: usize = 4096;
 /// The reader has a small heap.
 const MAX_BLOCK_BYTES: usize = 1 << 20;
+const MAX_WORDS: u64 = 512 << 10;
 
 pub struct Reader<'a> {
     memory: &'a dyn ProcessMemory,
@@ -51,6 +52,14 @@ impl<'a> Reader<'a> {
         let mut bytes = (length <= MAX_BLOCK_BYTES).then(|| vec![0; length])?;
         self.fill(&mut bytes, address)?;
         Some(bytes)
+    }
+
+    /// The words in `range`, as far as they can be read and fit [`MAX_WORDS`].
+    pub fn words(&self, range: std::ops::Range<u64>) -> Vec<u64> {
+        let mut words = vec![0; (range.end.saturating_sub(range.start) / 8).min(MAX_WORDS) as usize];
+        let mut chunks = words.chunks_mut(PAGE_BYTES / 8).zip((range.start..range.end).step_by(PAGE_BYTES));
+        chunks.try_for_each(|(chunk, address)| self.fill(bytemuck::cast_slice_mut(chunk), address));
+        words
     }
 
     /// The text up to a zero byte, which must come within `max_bytes`.

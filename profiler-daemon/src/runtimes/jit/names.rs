@@ -22,6 +22,7 @@ const KEEP_UNNAMED: u32 = 2;
 const OVERHEAD_BYTES: usize = 32;
 
 pub struct Names {
+    frame_kind: FrameKind,
     frame_type: &'static str,
     by_frame: HashMap<RuntimeFrame, Entry>,
     texts: HashSet<Text>,
@@ -38,8 +39,15 @@ struct Entry {
 }
 
 impl Names {
-    pub fn new(frame_type: &'static str) -> Self {
-        Self { frame_type, by_frame: HashMap::default(), texts: HashSet::default(), content_bytes: 0, sweeps: 0 }
+    pub fn new(frame_kind: FrameKind, frame_type: &'static str) -> Self {
+        Self {
+            frame_kind,
+            frame_type,
+            by_frame: HashMap::default(),
+            texts: HashSet::default(),
+            content_bytes: 0,
+            sweeps: 0,
+        }
     }
 
     /// `None` if the reader has not been asked.
@@ -60,7 +68,7 @@ impl Names {
         let name = |(function, file, line): (String, String, u32)| {
             let (function, file) = (self.intern(&function), self.intern(&file));
             Name::new(
-                FrameKind::Jit,
+                self.frame_kind,
                 Some(self.frame_type),
                 Line { system_name: function.clone(), function, file, line },
             )
@@ -134,7 +142,7 @@ mod tests {
 
     #[test]
     fn shrinking_keeps_what_was_used_last() {
-        let mut names = Names::new("jvm");
+        let mut names = Names::new(FrameKind::Jit, "jvm");
         (0..1000).for_each(|address| insert(&mut names, address, &format!("f{address}")));
         names.sweep();
         names.get(RuntimeFrame::at(7));
@@ -146,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_frame_without_a_name_is_asked_for_again_however_often_it_is_used() {
-        let mut names = Names::new("jvm");
+        let mut names = Names::new(FrameKind::Jit, "jvm");
         insert(&mut names, 1, &"x".repeat(MAX_TEXT_BYTES + 1));
         for _ in 0..=KEEP_UNNAMED {
             assert!(names.get(RuntimeFrame::at(1)).unwrap().is_empty());

@@ -71,9 +71,16 @@ impl Merger {
         if self.calls.iter().all(|call| call.sp == 0) || !is_matched && end == End::Complete {
             self.anchor_by_count(roles, end == End::Complete && chain_end == End::Complete);
         }
-        self.write(walker, stack, roles, chain_end == End::Complete);
+        let root = self.coroutine_root(roles).filter(|_| chain_end == End::Complete);
+        let length = root.map_or(stack.len(), |root| root + 1);
+        self.write(walker, &stack[..length], roles, chain_end == End::Complete);
         std::mem::swap(stack, &mut self.merged);
-        if end == End::Complete { chain_end } else { end }
+        if end == End::Complete || root.is_some() { chain_end } else { end }
+    }
+
+    /// What lies beyond it was the stack of the coroutine that started this one, and has been overwritten since.
+    fn coroutine_root(&self, roles: &[Role]) -> Option<usize> {
+        (self.calls.last()?.anchor..roles.len()).find(|index| roles[*index] == Role::CoroutineRoot)
     }
 
     /// Groups the walker's frames into calls, and returns why they end.
@@ -134,6 +141,13 @@ impl Merger {
             let anchor = if index < surplus { loops.peek().copied() } else { loops.next() };
             call.anchor = anchor.unwrap_or(BEYOND_THE_END);
         }
+        // An interpreter may also call its loop again without an entry, as Perl does for an `eval` in code that C has
+        // called. The outermost frames run in the outermost loop all the same.
+        if let (true, Some(last), Some(outermost)) = (are_both_whole, self.calls.last_mut(), loops.last())
+            && !roles[last.anchor..outermost].iter().any(|role| matches!(role, Role::Runtime | Role::CoroutineRoot))
+        {
+            last.anchor = outermost;
+        }
     }
 
     fn write(&mut self, walker: WalkerId, stack: &[MergedFrame], roles: &[Role], is_chain_whole: bool) {
@@ -146,9 +160,11 @@ impl Merger {
             let count: usize =
                 std::iter::from_fn(|| calls.next_if(|it| it.anchor == index)).map(|it| it.frames.len()).sum();
             if count == 0 {
-                if *role != Role::LoopEntry || before_helpers.is_none() {
+                // Generated code that another library has called is not the interpreter's.
+                let is_loop_part = *role == Role::LoopPart && roles.get(index + 1) != Some(&Role::Other);
+                if !is_loop_part && (*role != Role::LoopEntry || before_helpers.is_none()) {
                     merged.push(*frame);
-                    before_helpers = before_helpers.filter(|_| *role == Role::CallHelper);
+                    before_helpers = before_helpers.filter(|_| matches!(role, Role::CallHelper | Role::Loop));
                 }
                 continue;
             }
@@ -184,7 +200,10 @@ fn frame_holding(sp: u64, stack: &[MergedFrame], roles: &[Role], first: usize) -
 /// is a coroutine library such as greenlet, whose frames end where it switched stacks.
 fn is_entering_or_leaving(roles: &[Role]) -> bool {
     let mut between_loops = roles.split(|role| *role == Role::Loop).rev();
-    roles.first() == Some(&Role::Loop) && between_loops.nth(1).is_none_or(|run| !run.contains(&Role::Other))
+    roles.iter().find(|role| **role != Role::LoopPart) == Some(&Role::Loop)
+        && between_loops
+            .nth(1)
+            .is_none_or(|run| !run.iter().any(|role| matches!(role, Role::Other | Role::CoroutineRoot)))
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! The code objects of one process, as the walker or the reader described them.
 
-use std::cmp::Reverse;
-
-use hashbrown::HashMap;
 use profiler_common::{
     item::{Data, Item, Items},
-    runtimes::python::{Field, MAX_LINE_TABLE_BYTES, MAX_TEXT_BYTES, WALKER},
+    runtimes::{
+        interpreter::MAX_TEXT_BYTES,
+        python::{Field, MAX_LINE_TABLE_BYTES, WALKER},
+    },
     walker::{CodeKey, RuntimeFrame},
 };
 
@@ -13,10 +13,13 @@ use super::lines::line_of;
 use crate::{
     clock::Time,
     profile::{FrameKind, Line, Text},
-    runtimes::interface::Name,
+    runtimes::{
+        interface::Name,
+        interpreter::{HeapBytes, Recent},
+    },
 };
 
-struct Code {
+pub struct Code {
     name: Text,
     file: Text,
     /// With the first line.
@@ -25,34 +28,28 @@ struct Code {
     descriptions: u32,
     /// The last instruction that was asked for, and its line. A caller stays at one for many samples.
     latest: Option<(u32, u32)>,
-    /// When it was last described or on a stack.
-    last_used: Time,
 }
 
-impl Code {
-    fn bytes(&self) -> usize {
-        let table_bytes = self.line_table.as_ref().map_or(0, |(_, table)| table.len());
-        2 * size_of::<(CodeKey, Self)>() + self.name.len() + self.file.len() + table_bytes
+impl HeapBytes for Code {
+    fn heap_bytes(&self) -> usize {
+        self.name.len() + self.file.len() + self.line_table.as_ref().map_or(0, |(_, table)| table.len())
     }
 }
 
 pub struct Codes {
     minor_version: u8,
-    by_key: HashMap<CodeKey, Code>,
-    bytes: usize,
-    /// The time of the latest sample.
-    now: Time,
+    pub recent: Recent<Code>,
 }
 
 impl Codes {
     pub fn new(minor_version: u8) -> Self {
-        Self { minor_version, by_key: HashMap::new(), bytes: 0, now: 0 }
+        Self { minor_version, recent: Recent::default() }
     }
 
     /// Keeps the descriptions among `items`. Calls `lacks_table` for code that has come 2, 4, 8… times without its line
     /// table. Code that runs only for a moment is not worth a read of the process's memory.
     pub fn observe(&mut self, items: Items, time: Time, mut lacks_table: impl FnMut(CodeKey)) {
-        self.now = self.now.max(time);
+        self.recent.advance_to(time);
         let mut fields = [None; 4];
         for item in items.of(WALKER.id) {
             match item {
@@ -73,36 +70,33 @@ impl Codes {
     fn keep(&mut self, key: CodeKey, fields: [Option<Data>; 4]) -> Option<&Code> {
         let field = |field: Field| fields[field as usize];
         let (name, file) = field(Field::Name).zip(field(Field::File))?;
-        self.bytes -= self.by_key.get(&key).map_or(0, Code::bytes);
-        let code = self.by_key.entry(key).or_insert_with(|| Code {
+        let new = || Code {
             name: text(name).into(),
             file: text(file).into(),
             line_table: None,
             descriptions: 0,
             latest: None,
-            last_used: 0,
-        });
-        code.last_used = self.now;
-        code.descriptions = code.descriptions.saturating_add(1);
-        // One description may have what another lacked.
-        if let Some(table) = field(Field::LineTable).filter(|_| code.line_table.is_none()) {
-            (code.line_table, code.latest) = (Some((table.value, table.bytes.into())), None);
-        }
-        let extends_name = |qualified: &String| qualified.strip_suffix(&*code.name).is_some_and(|it| it.ends_with('.'));
-        if let Some(qualified) = field(Field::Qualifier).map(text).filter(extends_name) {
-            code.name = qualified.into();
-        }
-        self.bytes += code.bytes();
-        Some(code)
+        };
+        Some(self.recent.update(key, new, |code| {
+            code.descriptions = code.descriptions.saturating_add(1);
+            // One description may have what another lacked.
+            if let Some(table) = field(Field::LineTable).filter(|_| code.line_table.is_none()) {
+                (code.line_table, code.latest) = (Some((table.value, table.bytes.into())), None);
+            }
+            let extends_name =
+                |qualified: &String| qualified.strip_suffix(&*code.name).is_some_and(|it| it.ends_with('.'));
+            if let Some(qualified) = field(Field::Qualifier).map(text).filter(extends_name) {
+                code.name = qualified.into();
+            }
+        }))
     }
 
     pub fn has_line_table(&self, key: CodeKey) -> bool {
-        self.by_key.get(&key).is_some_and(|code| code.line_table.is_some())
+        self.recent.get(key).is_some_and(|code| code.line_table.is_some())
     }
 
     pub fn name(&mut self, frame: RuntimeFrame) -> Option<Name> {
-        let Code { name, file, line_table, latest, last_used, .. } = self.by_key.get_mut(&frame.key)?;
-        *last_used = self.now;
+        let Code { name, file, line_table, latest, .. } = self.recent.touch(frame.key)?;
         let look_up = || {
             let (first_line, table) = line_table.as_ref()?;
             line_of(self.minor_version, table, table.len() < MAX_LINE_TABLE_BYTES, *first_line, frame.position)
@@ -113,32 +107,18 @@ impl Codes {
         Some(Name::new(FrameKind::Interpreted, Some("cpython"), line))
     }
 
-    pub fn forget_before(&mut self, time: Time) {
-        self.retain(|code| code.last_used >= time);
-    }
-
-    /// Forgets the least recently used until `limit_bytes` holds the rest.
-    pub fn shrink_to(&mut self, limit_bytes: usize) {
-        let mut by_use: Vec<_> = self.by_key.values().map(|code| (Reverse(code.last_used), code.bytes())).collect();
-        by_use.sort_unstable();
-        let mut total_bytes = 0;
-        let first_dropped = by_use.into_iter().find(|(_, bytes)| {
-            total_bytes += bytes;
-            total_bytes > limit_bytes
-        });
-        if let Some((Reverse(used), _)) = first_dropped {
-            self.retain(|code| code.last_used > used);
+    /// The name that follows the outermost frame, if that is the one with which `threading` starts a thread.
+    pub fn thread_name(&self, items: Items) -> Option<String> {
+        let (mut outermost, mut name) = (None, None);
+        for item in items.of(WALKER.id) {
+            match item {
+                Item::Frame { frame, .. } => outermost = Some(frame.key),
+                Item::Data(data) if data.kind == Field::ThreadName as u8 => name = Some(data),
+                _ => {}
+            }
         }
-    }
-
-    fn retain(&mut self, stays: impl Fn(&Code) -> bool) {
-        self.by_key.retain(|_, code| stays(code));
-        self.by_key.shrink_to(self.by_key.len() * 2);
-        self.bytes = self.by_key.values().map(Code::bytes).sum();
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.bytes
+        let (name, code) = (name?, self.recent.get(outermost?)?);
+        (code.name.ends_with("_bootstrap") && code.file.ends_with("threading.py")).then(|| text(name))
     }
 }
 

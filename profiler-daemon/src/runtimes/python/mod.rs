@@ -5,28 +5,37 @@ mod code;
 mod layouts;
 mod lines;
 mod reread;
-mod row;
+mod trampolines;
 mod version;
 
-use std::ops::Range;
+use std::{ops::Range, os::unix::ffi::OsStrExt};
 
 use profiler_common::{
     item::Items,
-    runtimes::python::{Target, WALKER},
+    runtimes::{
+        interpreter::Placement,
+        python::{self, Target, WALKER},
+    },
+    unwind::{Cursor, Memory},
     walker::{RuntimeFrame, Walker},
 };
 
-use self::{binary::Interpreter, code::Codes, reread::Rereads};
-use super::interface::{Instance, MappedBinary, Naming, ReadNow, Role, Runtime, Services};
+use self::{binary::Interpreter, code::Codes, reread::Rereads, trampolines::Trampolines};
+use super::{
+    interface::{Claim, Instance, MappedBinary, Naming, ReadNow, Role, Runtime, Services, Stepping},
+    interpreter::{REMEMBER_NANOS, covers, settings_words, step_on_copy},
+};
 use crate::{
     binary::Image,
     clock::{self, Time},
     helper::{Encoded, ProcessMemory},
-    process::{Shared, shared},
+    process::{Backing, Shared, shared},
+    profile::Text,
+    sampler::RawSample,
 };
 
-/// The walker describes the code that is still in use again about every second.
-const REMEMBER_NANOS: u64 = 3_000_000_000;
+/// A thread's name is a label's value.
+const MAX_THREAD_NAME_BYTES: usize = 64;
 
 pub struct CPython;
 
@@ -52,11 +61,19 @@ impl Runtime for CPython {
         let (mut interpreter, mapped, bias) = decoded.ok_or_else(|| hint("an unusual build of Python"))?;
         let (minor, layout) = version::identify(&interpreter).map_err(|name| hint(&name))?;
         interpreter.published = Vec::new();
-        let target = Target { runtime: interpreter.runtime_address.wrapping_add(bias), layout };
-        let codes = shared(Codes::new(minor));
+        let target = Target { runtime: interpreter.runtime_address, layout };
+        let (binary, codes) = (Placement::new(bias, &mapped), shared(Codes::new(minor)));
         services.count_as_walked();
-        let rereads = Rereads::new(services, layout, codes.clone());
-        Ok(Box::new(Python { interpreter, mapped, bias, target, codes, rereads }))
+        let rereads = Rereads::new(services.clone(), layout, codes.clone());
+        Ok(Box::new(Python {
+            interpreter,
+            binary,
+            target,
+            codes,
+            rereads,
+            services,
+            trampolines: Trampolines::default(),
+        }))
     }
 
     fn examine(&self, binary: &MappedBinary, _read: &mut ReadNow) -> Result<String, String> {
@@ -66,30 +83,62 @@ impl Runtime for CPython {
 }
 
 fn hint(name: &str) -> String {
-    format!("Only native frames are shown for {name}. Python frames need a standard build of CPython 3.9 to 3.14.")
+    format!(
+        "Only native frames are shown for {name}. Python frames need a release of CPython 3.9 to 3.15 that is no debug build."
+    )
 }
 
 /// The interpreter in one process.
 struct Python {
     interpreter: Interpreter,
-    /// Where the interpreter's code is mapped, and what to add to an ELF address to get there.
-    mapped: Range<u64>,
-    bias: u64,
+    binary: Placement,
     target: Target,
     codes: Shared<Codes>,
     rereads: Rereads,
+    services: Services,
+    trampolines: Trampolines,
 }
 
 impl Python {
     fn is_in(&self, parts: &[Range<u64>], address: u64) -> bool {
-        let elf_address = address.wrapping_sub(self.bias);
-        parts.get(parts.partition_point(|part| part.end <= elf_address)).is_some_and(|part| part.start <= elf_address)
+        covers(parts, address.wrapping_sub(self.binary.bias))
+    }
+
+    fn is_in_greenlet(&self, address: u64) -> bool {
+        self.services.process().space.current_at(address).is_some_and(|mapping| match &*mapping.backing {
+            Backing::File { path, .. } => {
+                path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"_greenlet."))
+            }
+            _ => false,
+        })
     }
 }
 
 impl Instance for Python {
     fn walker_settings(&self) -> Vec<u64> {
-        bytemuck::cast_slice(std::slice::from_ref(&self.target)).to_vec()
+        settings_words(&self.binary, &self.target)
+    }
+
+    fn claim(&self) -> Claim {
+        Claim { ranges: self.trampolines.mappings.clone(), takes_generated_code: false }
+    }
+
+    fn step(&mut self, cursor: &Cursor, sample: &RawSample, stack: &mut dyn Memory) -> Stepping {
+        step_on_copy::<python::Python>(&self.target, &self.binary, cursor, sample, stack)
+    }
+
+    fn steered_role(&self) -> Role {
+        Role::LoopPart
+    }
+
+    /// A name that the program has given the kernel's thread wins over one that `threading` has made up.
+    fn thread_name(&self, sample: &RawSample) -> Option<Text> {
+        let name = self.codes.borrow().thread_name(sample.items)?;
+        let (thread, comm) = (sample.header.thread, sample.header.comm);
+        let is_made_up =
+            name.strip_prefix("Thread-").is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()));
+        let is_overridden = is_made_up && thread != comm && !thread.starts_with(b"Thread-");
+        (!is_overridden).then(|| name[..name.floor_char_boundary(MAX_THREAD_NAME_BYTES)].into())
     }
 
     fn role(&self, address: u64, callee: Option<u64>) -> Role {
@@ -98,8 +147,8 @@ impl Instance for Python {
             if callee.is_some_and(is_handler) { Role::LoopEntry } else { Role::Loop }
         } else if is_handler(address) {
             Role::Loop
-        } else if !self.mapped.contains(&address) {
-            Role::Other
+        } else if !self.binary.has_code_at(address) {
+            if self.is_in_greenlet(address) { Role::CoroutineRoot } else { Role::Other }
         } else if self.is_in(&self.interpreter.call_helpers, address) {
             Role::CallHelper
         } else {
@@ -109,9 +158,17 @@ impl Instance for Python {
 
     fn observe(&mut self, items: Items, time: Time) {
         self.codes.borrow_mut().observe(items, time, |key| self.rereads.want(key));
+        let Self { interpreter, binary, trampolines, services, .. } = self;
+        let is_loop = |address: u64| covers(&interpreter.evaluation_loop, address.wrapping_sub(binary.bias));
+        if trampolines.observe(items, &services.process(), |address| binary.has_code_at(address), is_loop) {
+            services.publish_again();
+        }
     }
 
     fn name(&mut self, frame: RuntimeFrame) -> Naming {
+        if frame == RuntimeFrame::at(frame.key.address) {
+            return Naming::Unknown;
+        }
         let name = self.codes.borrow_mut().name(frame);
         name.map_or_else(|| self.rereads.name_later(frame), Naming::Known)
     }
@@ -121,20 +178,21 @@ impl Instance for Python {
     }
 
     fn sweep(&mut self, earliest_sample: Time) -> bool {
-        self.codes.borrow_mut().forget_before(earliest_sample.saturating_sub(REMEMBER_NANOS));
+        self.codes.borrow_mut().recent.forget_before(earliest_sample.saturating_sub(REMEMBER_NANOS));
         self.rereads.ask(clock::now());
         self.rereads.sweep();
         false
     }
 
     fn shrink_to(&mut self, limit_bytes: usize) {
-        let fixed_bytes = self.heap_bytes() - self.codes.borrow().heap_bytes();
-        self.codes.borrow_mut().shrink_to(limit_bytes.saturating_sub(fixed_bytes));
+        let fixed_bytes = self.heap_bytes() - self.codes.borrow().recent.heap_bytes();
+        self.codes.borrow_mut().recent.shrink_to(limit_bytes.saturating_sub(fixed_bytes));
     }
 
     fn heap_bytes(&self) -> usize {
         let Interpreter { evaluation_loop, opcode_handlers, call_helpers, .. } = &self.interpreter;
-        let range_count = evaluation_loop.len() + opcode_handlers.len() + call_helpers.len();
-        size_of::<Self>() + range_count * size_of::<Range<u64>>() + self.codes.borrow().heap_bytes()
+        let range_count =
+            evaluation_loop.len() + opcode_handlers.len() + call_helpers.len() + self.trampolines.mappings.len();
+        size_of::<Self>() + range_count * size_of::<Range<u64>>() + self.codes.borrow().recent.heap_bytes()
     }
 }

@@ -5,14 +5,15 @@
 
 use std::rc::Rc;
 
-use bytemuck::Zeroable;
 use foldhash::HashSet;
 use profiler_common::{
+    arch::{Arch, REGISTER_WORDS},
     item::Items,
     record::Record,
     runtimes::{
+        interpreter::{Chain, Placement, Sampled, Workspace},
         memory::Process,
-        python::{Layout, Walk},
+        python::{Layout, WALKER, describe_key},
     },
     walker::{CodeKey, RuntimeFrame},
 };
@@ -49,12 +50,23 @@ pub fn describe(question: Question, memory: &dyn ProcessMemory) -> Option<Vec<u6
             self.0.read(into, address)
         }
     }
-    let (mut walk, mut record, mut words) = (Walk::zeroed(), bytemuck::zeroed_box::<Record>(), Vec::new());
-    walk.target.layout = bytemuck::try_pod_read_unaligned(bytemuck::cast_slice(&question.layout)).ok()?;
+    impl Sampled for Reading<'_> {
+        const ARCH: Arch = Arch::HOST;
+
+        /// A code object has no C strings.
+        fn read_text(&self, _into: &mut [u8], _address: u64) -> usize {
+            0
+        }
+    }
+    let layout = bytemuck::try_pod_read_unaligned(bytemuck::cast_slice(&question.layout)).ok()?;
+    let (mut work, mut record) = (bytemuck::zeroed_box::<Workspace>(), bytemuck::zeroed_box::<Record>());
+    work.walker = WALKER.id.into();
+    let (binary, registers, mut words) = (&Placement::default(), &[0; REGISTER_WORDS], Vec::new());
+    let mut chain = Chain { process: Reading(memory), binary, registers, work: &mut work, record: &mut record };
     for (address, check) in question.keys {
-        record.length = 0;
-        walk.describe_key(&Reading(memory), &mut record, CodeKey { address, check });
-        words.extend(record.words.get(..record.length)?);
+        chain.record.length = 0;
+        describe_key(&layout, &mut chain, CodeKey { address, check });
+        words.extend(chain.record.words.get(..chain.record.length)?);
         if words.len() > MAX_ANSWER_WORDS {
             break;
         }

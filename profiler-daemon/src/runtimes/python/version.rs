@@ -2,12 +2,22 @@
 
 use profiler_common::runtimes::python::Layout;
 
-use super::{binary::Interpreter, layouts, row::Row};
+use super::{binary::Interpreter, layouts};
 
-/// What `_PyRuntime` starts with where it publishes offsets.
-const COOKIE: u64 = u64::from_le_bytes(*b"xdebugpy");
+/// Where `_PyRuntime` publishes offsets, it starts with this, the version, and whether the build is free-threaded.
+pub const COOKIE: u64 = u64::from_le_bytes(*b"xdebugpy");
 /// Structures still change in alphas and betas.
 const RELEASE_CANDIDATE: u8 = 0xc0;
+
+/// Where in `_PyRuntime` the interpreter states the offsets in its larger structures, which a patch release may move.
+#[derive(Default)]
+pub struct Published {
+    pub runtime_interpreters: usize,
+    pub interpreter_next: usize,
+    pub interpreter_threads: usize,
+    pub thread_frame: usize,
+    pub thread_id: usize,
+}
 
 /// The minor version and its layout, or a description of the interpreter if it has no layout.
 pub fn identify(interpreter: &Interpreter) -> Result<(u8, Layout), String> {
@@ -16,22 +26,24 @@ pub fn identify(interpreter: &Interpreter) -> Result<(u8, Layout), String> {
         0 => "Python before 3.9".to_owned(),
         _ => format!("{kind}Python {major}.{minor}"),
     };
-    let Row { mut layout, published } = layouts::row(minor).filter(|_| major == 3).ok_or_else(|| unknown(""))?;
+    let is_free_threaded = matches!(interpreter.published[..], [COOKIE, _, 1, ..]);
+    let (suffix, kind) = if is_free_threaded { ("t", "free-threaded ") } else { ("", "") };
+    let version = format!("{major}.{minor}{suffix}");
+    let column = layouts::VERSIONS.iter().position(|known| *known == version).ok_or_else(|| unknown(kind))?;
     if interpreter.is_debug_build {
         return Err(unknown("a debug build of "));
     }
     if level < RELEASE_CANDIDATE {
         return Err(unknown("a pre-release of "));
     }
-    if let Some(at) = published {
+    let (mut layout, mut at) = Default::default();
+    layouts::fill(column, &mut layout, &mut at);
+    if at.thread_id != 0 {
         let word = |offset: usize| interpreter.published.get(offset / 8).copied();
         let read = |offset| {
             let value = word(offset).filter(|_| word(0) == Some(COOKIE));
             value.and_then(|value| u16::try_from(value).ok()).ok_or_else(|| unknown("an unusual build of "))
         };
-        if read(at.free_threaded)? != 0 {
-            return Err(unknown("free-threaded "));
-        }
         layout.runtime_interpreters = read(at.runtime_interpreters)?;
         layout.interpreter_next = read(at.interpreter_next)?;
         layout.interpreter_threads = read(at.interpreter_threads)?;
@@ -56,7 +68,7 @@ mod tests {
             (built(0x0363_00f0, &[]), "Python 3.99"),
             (built(0x040b_00f0, &[]), "Python 4.11"),
             (built(0x030c_00b1, &[]), "a pre-release of Python 3.12"),
-            (built(0x030d_01f0, &[COOKIE, 0, 1]), "free-threaded Python 3.13"),
+            (built(0x0363_01f0, &[COOKIE, 0, 1]), "free-threaded Python 3.99"),
             (built(0x030d_01f0, &[0; 64]), "an unusual build of Python 3.13"),
             (Interpreter { is_debug_build: true, ..built(0x030b_02f0, &[]) }, "a debug build of Python 3.11"),
         ] {

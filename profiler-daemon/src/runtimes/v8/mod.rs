@@ -20,7 +20,10 @@ use serde::{Deserialize, Serialize};
 
 use self::{builtins::Builtins, describe::Layout, heap::Heap, offsets::Offsets, symbols::Symbols};
 use super::jit::{About, Discovered, Jit, NotWalked, Reader};
-use crate::{binary::Image, profile::Line};
+use crate::{
+    binary::Image,
+    profile::{FrameKind, Line},
+};
 
 pub struct V8;
 
@@ -40,6 +43,7 @@ impl Jit for V8 {
     const ABOUT: About = About {
         language: "Node.js",
         frame_type: "v8js",
+        frame_kind: FrameKind::Jit,
         perf_map_advice: "Start node with --perf-basic-prof --interpreted-frames-native-stack.",
     };
 

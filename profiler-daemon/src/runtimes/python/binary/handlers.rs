@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::{Range, RangeInclusive};
 
-use super::jumps;
-use crate::binary::{Image, SymbolTable, last_unwind_entry, string_at, word_at};
+use crate::binary::{Image, SymbolTable, code, last_unwind_entry, relocated_words, string_at};
 
 /// There are about 230, and a compiler may split each in three.
 const MAX_PARTS: usize = 2048;
 const OPCODES: usize = 256;
 /// The numbers that are not opcodes in CPython 3.14. They share one handler, which identifies the dispatch table.
 const UNUSED_OPCODES: [RangeInclusive<usize>; 2] = [121..=127, 212..=233];
-const MAX_SECTION_WORDS: usize = 1 << 20;
-const RELOCATION_BYTES: usize = 24;
 
 /// The handlers' code, in order of address.
 pub fn find(image: &Image, symbols: Option<&SymbolTable>) -> Vec<Range<u64>> {
@@ -37,7 +34,7 @@ fn by_dispatch_table(image: &Image) -> Option<BTreeSet<(u64, u64)>> {
     let mut found = BTreeSet::new();
     while let Some(function) = pending.pop().filter(|_| found.len() < MAX_PARTS) {
         if found.insert((function.start, function.end)) {
-            pending.extend(jumps::targets_outside(image, &function).into_iter().filter_map(function_at));
+            pending.extend(code::jump_targets(image, &function).into_iter().filter_map(function_at));
         }
     }
     Some(found)
@@ -47,17 +44,4 @@ fn has_unused_opcodes(table: &[u64]) -> bool {
     let shared = table[*UNUSED_OPCODES[0].start()];
     let is_unused = |opcode| UNUSED_OPCODES.iter().any(|unused| unused.contains(&opcode));
     table.iter().enumerate().all(|(opcode, handler)| *handler != 0 && (*handler == shared) == is_unused(opcode))
-}
-
-/// Some linkers store a pointer's value only in its relocation.
-fn relocated_words(image: &Image, section: &str) -> Option<Vec<u64>> {
-    let section = image.section(section)?;
-    let mut words: Vec<_> = (0..MAX_SECTION_WORDS).map_while(|index| word_at(&section.bytes, index * 8, 8)).collect();
-    for relocation in image.section(".rela.dyn").unwrap_or_default().bytes.chunks_exact(RELOCATION_BYTES) {
-        let index = word_at(relocation, 0, 8)?.wrapping_sub(section.address) / 8;
-        if let Some(word) = words.get_mut(index as usize) {
-            *word = word_at(relocation, 16, 8)?;
-        }
-    }
-    Some(words)
 }

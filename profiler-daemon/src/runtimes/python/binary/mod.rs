@@ -1,15 +1,18 @@
 //! What an ELF file says about the CPython in it.
 
 mod handlers;
-mod jumps;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::binary::{Image, SymbolTable, last_unwind_entry, string_at, u32_at, word_at};
+use super::version::COOKIE;
+use crate::{
+    binary::{Image, SymbolTable, code, string_at, u32_at, word_at},
+    runtimes::interpreter::text_after,
+};
 
 const EVALUATION_LOOP: &str = "_PyEval_EvalFrameDefault";
 const OTHER_SYMBOLS: [&str; 6] =
@@ -41,8 +44,8 @@ const CALL_HELPERS: [&str; 18] = [
 const MIN_LOOP_BYTES: u64 = 8 << 10;
 /// The loop has two or three parts; a call helper may have a copy in each source file.
 const MAX_PARTS: usize = 256;
-/// The loop enters its cold part at hundreds of places, and bytes that only look like a jump hit any function rarely.
-const MIN_COLD_ENTRIES: usize = 16;
+/// Every version has over 120, but a compiler may give some a cold part of their own.
+const MIN_OPCODES: usize = 64;
 const PUBLISHED_WORDS: usize = 64;
 
 /// In ELF addresses.
@@ -79,26 +82,32 @@ impl Interpreter {
             parts.collect::<BTreeSet<_>>().into_iter().map(|(start, end)| start..end).collect()
         };
 
-        let (runtime_address, main_part) = (find("_PyRuntime")?.start, find(EVALUATION_LOOP)?);
+        let runtime_address =
+            find("_PyRuntime").map(|it| it.start).or_else(|| Some(image.section(".PyRuntime")?.address))?;
+        let runtime = image.loaded_at(runtime_address).unwrap_or_default();
+        let published: Vec<_> = (0..PUBLISHED_WORDS).map_while(|index| word_at(&runtime, index * 8, 8)).collect();
+        let named_loop = find(EVALUATION_LOOP);
+        let main_part = named_loop.clone().or_else(|| code::dispatch_loops(image, MIN_OPCODES).into_iter().next());
         let mut evaluation_loop = parts_of(&[EVALUATION_LOOP]);
-        if evaluation_loop.len() == 1 {
-            evaluation_loop.extend(cold_parts(image, &main_part));
-            evaluation_loop.sort_by_key(|part| part.start);
+        if let (Some(main_part), ..=1) = (&main_part, evaluation_loop.len()) {
+            evaluation_loop = code::with_cold_parts(image, main_part);
         }
-        let is_tail_calling = main_part.end - main_part.start < MIN_LOOP_BYTES;
+        let is_tail_calling = main_part.is_none_or(|part| part.end - part.start < MIN_LOOP_BYTES);
+        let constants = image.section(".rodata").filter(|_| named_loop.is_none()).unwrap_or_default().bytes;
         let version = match find("Py_Version") {
             Some(symbol) => u32_at(&image.loaded_at(symbol.start)?, 0)?,
+            None if named_loop.is_none() => version_without_symbols(&published, &constants)?,
             // Each of these is new in its version.
             None if find("Py_NewRef").is_some() => 0x030a_00f0,
             None if find("PyCMethod_New").is_some() => 0x0309_00f0,
             None => 0,
         };
-        let runtime = image.loaded_at(runtime_address).unwrap_or_default();
+        let counts_references = memchr::memmem::find(&constants, b"gettotalrefcount\0").is_some();
         Some(Self {
             version,
-            is_debug_build: find("_Py_NegativeRefcount").is_some(),
+            is_debug_build: find("_Py_NegativeRefcount").is_some() || counts_references,
             runtime_address,
-            published: (0..PUBLISHED_WORDS).map_while(|index| word_at(&runtime, index * 8, 8)).collect(),
+            published,
             evaluation_loop,
             opcode_handlers: if is_tail_calling { handlers::find(image, full.as_ref()) } else { Vec::new() },
             call_helpers: parts_of(&CALL_HELPERS),
@@ -128,16 +137,13 @@ fn wanted_symbols(table: &SymbolTable) -> Vec<Symbol> {
     symbols.take(MAX_PARTS).collect()
 }
 
-/// The parts of `function` that have lost their symbols: code with unwind data of its own, into whose middle it jumps.
-fn cold_parts(image: &Image, function: &Range<u64>) -> Vec<Range<u64>> {
-    let mut entries: BTreeMap<(u64, u64), usize> = BTreeMap::new();
-    for target in jumps::targets_outside(image, function) {
-        if let Some(part) = last_unwind_entry(image, target).filter(|part| part.contains(&target)) {
-            *entries.entry((part.start, part.end)).or_default() += 1;
-        }
+/// The version of an interpreter that has no symbols at all, from what it publishes or from the tag of its cache files.
+fn version_without_symbols(published: &[u64], constants: &[u8]) -> Option<u32> {
+    if let [COOKIE, version, ..] = *published {
+        return Some(version as u32);
     }
-    let parts = entries.into_iter().filter(|(_, count)| *count >= MIN_COLD_ENTRIES);
-    parts.map(|((start, end), _)| start..end).take(MAX_PARTS).collect()
+    let minor: u8 = text_after(constants, "cpython-3")?.parse().ok()?;
+    Some(u32::from_be_bytes([3, minor, 0, 0xf0]))
 }
 
 #[cfg(test)]

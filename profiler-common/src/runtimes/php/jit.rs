@@ -1,0 +1,55 @@
+//! Steps over the two kinds of generated code in PHP: its own functions, and the regular expressions of PCRE2.
+
+use super::layout::Target;
+use crate::{
+    runtimes::{interpreter::unnamed_step, jit::Thread},
+    unwind::{self, Cursor, End, Kind, Memory, Rule},
+    walker::{CodeKey, RuntimeFrame, Step},
+};
+
+/// The frame of any compiled regular expression.
+pub const REGULAR_EXPRESSION: RuntimeFrame = RuntimeFrame { key: CodeKey { address: 0, check: 2 }, position: 0 };
+
+/// More than the frame of a compiled expression, and than the text that one is matched against.
+const MAX_EXPRESSION_FRAME_BYTES: u64 = 128 << 10;
+const MAX_SUBJECT_BYTES: u64 = 1 << 32;
+/// How far below its arguments the matcher's return address may be, in steps of the stack's alignment.
+const RETURN_ADDRESS_PLACES: u64 = 4;
+/// The matcher saves four registers before the frame pointer.
+const SAVED_FP_BELOW_RETURN_BYTES: u64 = 40;
+
+#[inline(always)]
+pub fn step<T: Thread>(target: &Target, thread: &mut T, cursor: &Cursor) -> Step {
+    if !T::ARCH.is_arm() && has_match_arguments(thread, cursor) {
+        return Step { frame: REGULAR_EXPRESSION, caller: leave_matcher(thread, cursor) };
+    }
+    // On arm64 the code moves the stack pointer, but leaves the loop's frame record.
+    let rule = if T::ARCH.is_arm() { Rule::of_kind(Kind::FramePointer) } else { Rule::from_row(target.loop_rule) };
+    unnamed_step(cursor, unwind::step(&T::ARCH, cursor, rule, thread.address_mask(), thread.stack()))
+}
+
+/// On x86-64 a matcher keeps the address of its arguments, which are in its caller's frame, in the frame pointer. Their
+/// second to fourth words are the position in the subject, its start and its end.
+#[inline(always)]
+fn has_match_arguments(thread: &mut impl Thread, cursor: &Cursor) -> bool {
+    if cursor.fp.wrapping_sub(cursor.sp) >= MAX_EXPRESSION_FRAME_BYTES {
+        return false;
+    }
+    let mut argument = |index: u64| thread.stack().word(cursor.fp.wrapping_add(index * 8)).unwrap_or(0);
+    let (position, start, end) = (argument(1), argument(2), argument(3));
+    start >= 1 << 16 && start <= position && position <= end && end - start < MAX_SUBJECT_BYTES
+}
+
+/// The return address is the first word below the arguments that follows a call through a register.
+#[inline(always)]
+fn leave_matcher<T: Thread>(thread: &mut T, cursor: &Cursor) -> Result<Cursor, End> {
+    for place in 0..RETURN_ADDRESS_PLACES {
+        let slot = (cursor.fp & !15).wrapping_sub(8 + place * 16);
+        let address = thread.stack().word(slot).ok_or(End::UnreadableStack)?;
+        if thread.half_word(address.wrapping_sub(4), 0) >> 16 & 0xf8ff == 0xd0ff {
+            let fp = thread.stack().word(slot.wrapping_sub(SAVED_FP_BELOW_RETURN_BYTES)).ok_or(End::UnreadableStack)?;
+            return Ok(Cursor::returned_to(address, slot.wrapping_add(8), fp));
+        }
+    }
+    Err(if T::IS_IN_KERNEL { End::NoUnwindInfo } else { End::RulesUnavailable })
+}

@@ -1,0 +1,116 @@
+//! What the walkers of JITs and of interpreters share: their settings, and the thread that their steps see.
+
+use bytemuck::Pod;
+use profiler_common::{
+    arch::{Arch, Registers},
+    item,
+    process_table::find_settings,
+    record::Header,
+    runtimes::{jit::Thread, memory::Process},
+    shared_table::Words,
+    unwind::{Cursor, End, Memory},
+    walker::{RuntimeFrame, Step, WalkerId},
+};
+
+use crate::{
+    config::config,
+    kernel::{self, ARCH},
+    maps::Shared,
+    scratch::{RuntimeState, Scratch, StackWindow},
+    tables::PROCESSES,
+    walk_cache::WalkCache,
+};
+
+/// Keeps a runtime's keys in the cache apart from those of unwind rules, which are user addresses.
+const KEY_MARK: u64 = 1 << 63;
+
+/// Copies the first `words` of a walker's settings from the process's table. Returns whether it has any.
+#[inline(always)]
+pub fn load_settings(scratch: &mut Scratch, walker: WalkerId, words: usize) -> bool {
+    let (processes, table) = (Shared(&PROCESSES), scratch.table);
+    find_settings(&processes, table, walker).is_some_and(|start| {
+        for (index, word) in scratch.runtime.settings[..words].iter_mut().enumerate() {
+            *word = processes.word(start.wrapping_add(index as u32));
+        }
+        table.is_intact(&processes, scratch.record.header.image_key)
+    })
+}
+
+/// The start of `words` as a `T`.
+#[inline(always)]
+pub fn view<T: Pod>(words: &[u64]) -> Option<&T> {
+    bytemuck::try_from_bytes(bytemuck::cast_slice::<_, u8>(words).get(..size_of::<T>())?).ok()
+}
+
+#[inline(always)]
+pub fn view_mut<T: Pod>(words: &mut [u64]) -> Option<&mut T> {
+    bytemuck::try_from_bytes_mut(bytemuck::cast_slice_mut::<_, u8>(words).get_mut(..size_of::<T>())?).ok()
+}
+
+/// Takes a runtime's step from the cursor, and adds the frame that it has identified.
+#[inline(always)]
+pub fn step(
+    scratch: &mut Scratch,
+    cache: &mut WalkCache,
+    walker: WalkerId,
+    take: impl FnOnce(&mut RuntimeState, &mut Current, &Cursor) -> Option<Step>,
+) -> Result<Cursor, End> {
+    let Scratch { runtime, stack, copy, record, .. } = scratch;
+    if !runtime.has_settings {
+        return Err(End::RulesUnavailable);
+    }
+    let mut thread = Current { stack, cache, registers: &copy.registers, header: &record.header };
+    let Some(Step { frame, caller }) = take(runtime, &mut thread, &copy.cursor) else {
+        return Err(End::RulesUnavailable);
+    };
+    if frame != RuntimeFrame::at(copy.cursor.address)
+        && !record.push(item::runtime_frame(walker, frame, copy.cursor.sp))
+    {
+        return Err(End::TooDeep);
+    }
+    caller
+}
+
+pub struct Current<'a> {
+    stack: &'a mut StackWindow,
+    cache: &'a mut WalkCache,
+    registers: &'a Registers,
+    header: &'a Header,
+}
+
+impl Process for Current<'_> {
+    #[inline(always)]
+    fn read(&self, into: &mut [u8], address: u64) -> bool {
+        kernel::read_user(into, address)
+    }
+}
+
+impl Thread for Current<'_> {
+    const ARCH: Arch = ARCH;
+    const IS_IN_KERNEL: bool = true;
+
+    #[inline(always)]
+    fn stack(&mut self) -> &mut impl Memory {
+        self.stack
+    }
+
+    #[inline(always)]
+    fn address_mask(&self) -> u64 {
+        config!(address_mask)
+    }
+
+    #[inline(always)]
+    fn registers(&self) -> &Registers {
+        self.registers
+    }
+
+    #[inline(always)]
+    fn recall(&self, key: u64) -> Option<u64> {
+        self.cache.get(WalkCache::key(self.header, key ^ KEY_MARK))
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, key: u64, value: u64) {
+        self.cache.put(WalkCache::key(self.header, key ^ KEY_MARK), value);
+    }
+}
