@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import importlib
 import os
 import sys
 import threading
@@ -151,6 +152,67 @@ def reuse() -> None:
     print(len(addresses) - len(set(addresses)))
 
 
+def named_threads() -> None:
+    class Worker(threading.Thread):
+        def __init__(self) -> None:
+            self.first = "Wrong"
+            super().__init__(name="a name of more than fifteen bytes", target=spin, args=(SECONDS / 2,))
+
+    plain = threading.Thread(name="größe", target=outer, args=(lambda: spin(SECONDS / 2),))
+    # Asking for it gives the object a real dictionary.
+    assert plain.__dict__
+    for thread in (Worker(), plain):
+        thread.start()
+        thread.join()
+
+
+async def clean_up() -> None:
+    try:
+        await asyncio.sleep(60)
+    except asyncio.CancelledError:
+        spin()
+
+
+async def wait_for_it() -> None:
+    await clean_up()
+
+
+async def cancel() -> None:
+    task = asyncio.ensure_future(wait_for_it())
+    await asyncio.sleep(0)
+    task.cancel()
+    await task
+
+
+def cancelled() -> None:
+    asyncio.run(cancel())
+
+
+def greenlets() -> None:
+    gevent = importlib.import_module("gevent")
+
+    def job() -> None:
+        for _ in range(35):
+            spin(SECONDS / 70)
+            gevent.sleep(0)
+
+    gevent.joinall([gevent.spawn(job), gevent.spawn(job)])
+
+
+def subinterpreter() -> None:
+    source = f"""
+import time
+def inner():
+    end = time.thread_time() + {SECONDS}
+    while time.thread_time() < end:
+        sum(range(10_000))
+inner()"""
+    interpreters = importlib.import_module("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+    interpreter = interpreters.create()
+    interpreters.run_string(interpreter, source)
+    interpreters.destroy(interpreter)
+
+
 def warm_up() -> None:
     pass
 
@@ -166,6 +228,8 @@ def call_process(name: str) -> None:
 
 
 def steady(shape: str) -> None:
+    if shape == "greenlets":
+        importlib.import_module("gevent")
     spin(float(os.environ.get("SECONDS_OF_WARM_UP", "0.3")))
     call_process("steady")
     if shape == "native":

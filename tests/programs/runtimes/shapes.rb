@@ -39,7 +39,7 @@ def größe = spin + 1
 def sleeps = sleep(0.02) && spin
 
 # As in a framework, each level is a method, a C method and a block of its own.
-LAYERS = 300
+LAYERS = 200
 LAYERS.times do |level|
   callee = level.zero? ? "spin(500_000)" : "layer_#{level - 1}"
   eval("def layer_#{level} = [1].each { #{callee} }", binding, "/app/vendor/bundle/gems/layer-#{level}/lib/layer.rb")

@@ -62,6 +62,7 @@ void probe(void) {
     FIELD(svar_entry, struct vm_svar, cref_or_me);
     FIELD(definition_id, rb_method_definition_t, original_id);
     VALUE(last_operator_id, tLAST_OP_ID);
+    VALUE(first_free_serial, tNEXT_ID);
     BIT(string_heap_bit, RSTRING_NOEMBED);
     FIELD(string_heap, struct RString, as.heap.ptr);
     FIELD(string_embedded, struct RString, as.embed.ary);

@@ -25,6 +25,8 @@ pub struct Search {
     caller_address: u64,
     caller_sp: u64,
     words: Scan,
+    /// The one that was found last.
+    thread: u64,
 }
 
 impl Search {
@@ -37,8 +39,9 @@ impl Search {
         if !is_elsewhere || chain.word(thread, layout.state_jump_buffer).wrapping_sub(self.sp) >= frame_bytes {
             return Some(0);
         }
-        chain.remember(self.address, self.words.last_address().wrapping_sub(self.sp).wrapping_add(8));
+        chain.remember(self.address, self.words.last_address().wrapping_sub(self.sp));
         self.words = Scan::zeroed();
+        self.thread = thread;
         Some(thread)
     }
 
@@ -48,9 +51,10 @@ impl Search {
         (self.caller_address, self.caller_sp) = chain.next_machine_frame(&mut self.position);
         let frame_bytes = self.caller_sp.wrapping_sub(self.sp);
         if chain.binary.has_code_at(self.address) && (MIN_FRAME_BYTES..=MAX_FRAME_BYTES).contains(&frame_bytes) {
-            match chain.recall(self.address) {
-                0 => self.words.start(self.sp, (frame_bytes / 8) as u16),
-                end => self.words.start(self.sp.wrapping_add(end).wrapping_sub(8), 1),
+            // The frames of a thread's outer protected calls are many, and lead to nothing new.
+            let thread = chain.word(self.sp.wrapping_add(chain.recall(self.address)), 0);
+            if thread == 0 || thread != self.thread {
+                self.words.start(self.sp, (frame_bytes / 8) as u16);
             }
         }
         self.caller_sp != 0

@@ -151,13 +151,18 @@ fn read_frame(layout: &Layout, state: &mut State, chain: &mut Chain<impl Sampled
     }
     let (continuation, continuation_pc, function, link) =
         (chain.field(0), chain.field(8), chain.field(16), chain.field(24));
-    let call = if link & LINK_TYPE_MASK == LINK_LUA { chain.half_word(link.wrapping_sub(4), 0) } else { 0 };
+    // A trace calls a built-in function that it cannot compile through a continuation.
+    let return_pc = match link & LINK_MASK {
+        _ if link & LINK_TYPE_MASK == LINK_LUA => link,
+        LINK_CONTINUATION if continuation > CONTINUATION_CALLBACK => continuation_pc,
+        _ => 0,
+    };
+    let call = if return_pc == 0 { 0 } else { chain.half_word(return_pc.wrapping_sub(4), 0) };
     let (distance, caller_pc) = match link & LINK_MASK {
         _ if link & LINK_TYPE_MASK == LINK_LUA => ((callee::a(call) + 2) * 8, link),
-        LINK_CONTINUATION => (link & !LINK_MASK, continuation_pc),
         // The function has copied itself above its arguments.
         LINK_VARIABLE_ARGUMENTS => (link & !LINK_MASK, pc),
-        _ => (link & !LINK_MASK, 0),
+        _ => (link & !LINK_MASK, return_pc),
     };
     if distance == 0 || distance > base - state.bottom_base {
         return Next::Broken;
@@ -177,7 +182,7 @@ fn read_frame(layout: &Layout, state: &mut State, chain: &mut Chain<impl Sampled
     state.prototype = if code == 0 { 0 } else { code.wrapping_sub(layout.prototype_bytes.into()) };
     state.line = if code == 0 { 0 } else { line_at(layout, chain, code, pc).into() };
     let caller_code = if call == 0 { 0 } else { code_of(layout, chain, chain.word(state.base.wrapping_sub(16), 0)) };
-    let has_name = caller_code != 0 && state.name_search.start(layout, caller_code, link, call);
+    let has_name = caller_code != 0 && state.name_search.start(layout, caller_code, return_pc, call);
     state.phase = if has_name { FINDING_NAME } else { NAMELESS };
     Next::Continue
 }

@@ -19,7 +19,7 @@ pub enum Field {
 pub struct Target {
     /// It holds the thread's interpreter, if the build is threaded.
     pub interpreter: ThreadLocal,
-    /// The ELF address of `PL_curinterp` if the main thread's interpreter is found there, or else 0.
+    /// The ELF address of `PL_curinterp`, which is the one that runs the main program.
     pub main_interpreter: u64,
     /// These four are offsets or ELF addresses: of `PL_curstackinfo`, `PL_curstack`, `PL_curcop` and `PL_top_env`.
     pub stack_info: u64,

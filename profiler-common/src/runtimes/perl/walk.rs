@@ -32,6 +32,7 @@ pub struct State {
     contexts: u64,
     count: u64,
     has_seen_a_context: u64,
+    is_main_interpreter: u64,
 }
 
 impl InterpreterSteps for Perl {
@@ -48,8 +49,8 @@ impl InterpreterSteps for Perl {
         let (statement, mut code, mut is_entry) = (state.statement, 0, true);
         let is_main_program = state.count == 0 && state.next_stack_info == 0;
         if is_main_program {
-            // While the main program is compiled, and in a new thread, the statement is a placeholder.
-            if chain.word(statement, layout.statement_function) == 0 {
+            // While the main program is compiled, the statement is a placeholder.
+            if state.is_main_interpreter == 0 || chain.word(statement, layout.statement_function) == 0 {
                 return Next::Root;
             }
         } else if state.count == 0 {
@@ -98,6 +99,7 @@ impl InterpreterSteps for Perl {
 #[inline(always)]
 fn find_interpreter(target: &Target, state: &mut State, chain: &mut Chain<impl Sampled>) -> Next {
     let is_threaded = target.interpreter.words != 0;
+    let main = if is_threaded { chain.variable(target.main_interpreter) } else { chain.binary.bias };
     let interpreter = if state.scan.has_started() {
         let Some(interpreter) = state.scan.next(chain) else { return Next::Stop };
         interpreter
@@ -106,11 +108,10 @@ fn find_interpreter(target: &Target, state: &mut State, chain: &mut Chain<impl S
             0 => state.scan.start(target.interpreter.address(chain), target.interpreter.words),
             distance => state.scan.start(chain.work.thread_pointer.wrapping_add(distance), 1),
         }
-        if is_threaded && target.main_interpreter == 0 {
+        if target.interpreter.words == 1 {
             return Next::Continue;
         }
         // Libraries start threads too, and those run no Perl.
-        let main = if is_threaded { chain.variable(target.main_interpreter) } else { chain.binary.bias };
         if !chain.is_above_leaf(chain.word(main.wrapping_add(target.jump_buffer), 0)) {
             return Next::Continue;
         }
@@ -123,8 +124,9 @@ fn find_interpreter(target: &Target, state: &mut State, chain: &mut Chain<impl S
     let (info, stack) = (variable(target.stack_info), variable(target.stack));
     if stack != 0 && chain.word(info, target.layout.info_stack) == stack {
         (state.next_stack_info, state.statement) = (info, variable(target.statement));
+        state.is_main_interpreter = u64::from(interpreter == main);
         let place = state.scan.last_address();
-        if target.main_interpreter != 0 && chain.word(place, 0) == interpreter {
+        if target.interpreter.words > 1 && chain.word(place, 0) == interpreter {
             chain.remember(PLACE_HINT, place.wrapping_sub(chain.work.thread_pointer));
         }
     }

@@ -19,10 +19,8 @@ pub enum Field {
 pub struct Target {
     /// It holds `ruby_current_ec`.
     pub context: ThreadLocal,
-    /// The ELF address of the variable that holds the names of all IDs. 0 until the reader has found it.
+    /// The ELF address of the variable that holds the names of all IDs, or 0.
     pub symbols: u64,
-    /// Before 3.3 a class keeps its name in the instance variable of this ID. 0 until the reader has found it.
-    pub class_path_id: u64,
     /// The ELF address of `ruby_current_vm_ptr`, which only 3.2 needs.
     pub vm: u64,
     pub layout: Layout,
@@ -58,6 +56,8 @@ pub struct Layout {
     pub svar_entry: u16,
     pub definition_id: u16,
     pub last_operator_id: u16,
+    /// The serial number of the first ID that is made at run time.
+    pub first_free_serial: u16,
     pub string_heap_bit: u16,
     pub string_length: u16,
     pub string_heap: u16,
@@ -84,5 +84,4 @@ pub struct Layout {
     pub shape_id: u16,
     pub shape_next_index: u16,
     pub shape_parent: u16,
-    pub padding: u16,
 }

@@ -1,8 +1,10 @@
 //! From a frame's environment to its method, and from that to the name of its class.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::{
     layout::{Field, Layout, Target},
-    object::{T_CLASS, T_MODULE, TYPE_MASK, add_string, has_bit},
+    object::{ID_SCOPE_SHIFT, T_CLASS, T_MODULE, TYPE_MASK, add_string, has_bit, string_data, symbol_string},
 };
 use crate::runtimes::{
     interpreter::{Chain, Sampled},
@@ -56,10 +58,43 @@ pub fn look_in(chain: &mut Chain<impl Sampled>, layout: &Layout, environment: u6
     }
 }
 
+/// Before 3.3 a class keeps its name in the instance variable `__classpath__`, whose ID is among the first to be made.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ClassPathId {
+    id: u64,
+    tries: u64,
+}
+
+impl ClassPathId {
+    /// Tries one ID, unless the search is over. Returns whether it did.
+    #[inline(always)]
+    pub fn search(&mut self, chain: &mut Chain<impl Sampled>, target: &Target) -> bool {
+        const HINT: u64 = 1;
+        const MAX_TRIES: u64 = 64;
+        const IS_STATIC: u64 = 1;
+        if target.layout.class_path != 0 || self.id != 0 || self.tries == MAX_TRIES {
+            return false;
+        }
+        self.id = chain.recall(HINT);
+        if self.id == 0 {
+            let id = (u64::from(target.layout.first_free_serial) + self.tries) << ID_SCOPE_SHIFT | IS_STATIC;
+            let name = symbol_string(chain, target, id);
+            if let Some((text, 13)) = string_data(chain, &target.layout, name)
+                && chain.word(text, 0) == u64::from_le_bytes(*b"__classp")
+            {
+                chain.remember(HINT, id);
+            }
+        }
+        self.tries += 1;
+        true
+    }
+}
+
 /// Adds the name of the class or module that owns a method, if it has one.
 #[inline(always)]
-pub fn add_owner(chain: &mut Chain<impl Sampled>, target: &Target, entry: u64) {
-    let Target { layout, class_path_id, .. } = target;
+pub fn add_owner(chain: &mut Chain<impl Sampled>, target: &Target, entry: u64, class_path: &ClassPathId) {
+    let layout = &target.layout;
     let mut class = chain.word(entry, layout.entry_owner);
     let mut flags = chain.word(class, 0);
     let is_singleton = flags & TYPE_MASK == T_CLASS && has_bit(flags, layout.singleton_bit);
@@ -68,7 +103,7 @@ pub fn add_owner(chain: &mut Chain<impl Sampled>, target: &Target, entry: u64) {
         flags = chain.word(class, 0);
     }
     if matches!(flags & TYPE_MASK, T_CLASS | T_MODULE) {
-        let path = attribute(chain, target, class, layout.class_path, *class_path_id);
+        let path = attribute(chain, target, class, layout.class_path, class_path.id);
         add_string(chain, layout, Field::Class, is_singleton.into(), path);
     }
 }

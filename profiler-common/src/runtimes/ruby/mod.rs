@@ -8,5 +8,4 @@ mod object;
 mod walk;
 
 pub use layout::{Field, Layout, Target};
-pub use object::symbol_string;
 pub use walk::{Ruby, WALKER};

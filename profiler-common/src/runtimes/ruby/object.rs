@@ -1,6 +1,6 @@
 //! Ruby's strings, arrays and symbols. `ruby.c` in `xtask/src/layouts` checks the constants against each version.
 
-use super::layout::{Field, Layout};
+use super::layout::{Field, Layout, Target};
 use crate::runtimes::{
     interpreter::{Chain, Sampled},
     memory::Process,
@@ -9,39 +9,37 @@ use crate::runtimes::{
 pub const TYPE_MASK: u64 = 0x1f;
 pub const T_CLASS: u64 = 2;
 pub const T_MODULE: u64 = 3;
-pub const T_STRING: u64 = 5;
-pub const T_ARRAY: u64 = 7;
+const T_STRING: u64 = 5;
+const T_ARRAY: u64 = 7;
 /// The smallest slot on Ruby's heap.
-pub const OBJECT_BYTES: u16 = 40;
+const OBJECT_BYTES: u16 = 40;
 const EMBEDDED_LENGTH_MASK: u64 = 0x1f;
-const ID_SCOPE_SHIFT: u32 = 4;
+pub const ID_SCOPE_SHIFT: u32 = 4;
 /// The table of IDs is an array of arrays, each with a string and a symbol for this many IDs.
 const IDS_PER_ARRAY: u64 = 512;
 
 /// Fails unless `string` is one.
 #[inline(never)]
 pub fn add_string(chain: &mut Chain<impl Sampled>, layout: &Layout, field: Field, value: u32, string: u64) -> bool {
-    if !chain.load(string, OBJECT_BYTES) || chain.field(0) & TYPE_MASK != T_STRING {
-        return false;
-    }
-    let (data, bytes) = layout.string_data(string, |offset| chain.field(offset));
-    chain.add_text(field as u8, value, data, bytes as usize)
+    string_data(chain, layout, string)
+        .is_some_and(|(data, bytes)| chain.add_text(field as u8, value, data, bytes as usize))
 }
 
-impl Layout {
-    /// The address and length of the text of `string`, whose words `field` gives.
-    #[inline(always)]
-    pub fn string_data(&self, string: u64, field: impl Fn(u16) -> u64) -> (u64, u64) {
-        let flags = field(0);
-        if has_bit(flags, self.string_heap_bit) {
-            return (field(self.string_heap), field(self.string_length));
-        }
-        let bytes = match self.string_length_shift {
-            0 => field(self.string_length),
-            shift => flags >> (shift % 64) & EMBEDDED_LENGTH_MASK,
-        };
-        (string.wrapping_add(self.string_embedded.into()), bytes)
+/// The address and length of the text of `string`, if it is one.
+#[inline(always)]
+pub fn string_data(chain: &mut Chain<impl Sampled>, layout: &Layout, string: u64) -> Option<(u64, u64)> {
+    if !chain.load(string, OBJECT_BYTES) || chain.field(0) & TYPE_MASK != T_STRING {
+        return None;
     }
+    let flags = chain.field(0);
+    if has_bit(flags, layout.string_heap_bit) {
+        return Some((chain.field(layout.string_heap), chain.field(layout.string_length)));
+    }
+    let bytes = match layout.string_length_shift {
+        0 => chain.field(layout.string_length),
+        shift => flags >> (shift % 64) & EMBEDDED_LENGTH_MASK,
+    };
+    Some((string.wrapping_add(layout.string_embedded.into()), bytes))
 }
 
 #[inline(always)]
@@ -64,10 +62,11 @@ pub fn element(process: &impl Process, layout: &Layout, array: u64, index: u64) 
     process.word(elements.wrapping_add(index.wrapping_mul(8)), 0)
 }
 
-/// The string of `id` in the table `symbols`.
+/// The string of `id`, or 0.
 #[inline(always)]
-pub fn symbol_string(process: &impl Process, layout: &Layout, symbols: u64, id: u64) -> u64 {
+pub fn symbol_string(chain: &Chain<impl Sampled>, target: &Target, id: u64) -> u64 {
+    let layout = &target.layout;
     let serial = if id > layout.last_operator_id.into() { id >> ID_SCOPE_SHIFT } else { id };
-    let array = element(process, layout, symbols, serial / IDS_PER_ARRAY);
-    element(process, layout, array, serial % IDS_PER_ARRAY * 2)
+    let array = element(chain, layout, chain.variable(target.symbols), serial / IDS_PER_ARRAY);
+    element(chain, layout, array, serial % IDS_PER_ARRAY * 2)
 }

@@ -6,7 +6,7 @@ use super::{
     jit,
     layout::{Field, Layout, Target},
     line,
-    method::{self, ENVIRONMENT_FLAGS, Lookup},
+    method::{self, ClassPathId, ENVIRONMENT_FLAGS, Lookup},
     object::{self, add_string},
 };
 use crate::{
@@ -37,6 +37,7 @@ pub struct Ruby;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct State {
     scan: Scan,
+    class_path: ClassPathId,
     /// 0 until the thread's execution context is found.
     frame: u64,
     /// The last frame, which is only a placeholder.
@@ -62,6 +63,9 @@ impl InterpreterSteps for Ruby {
         }
         if state.frame >= state.end {
             return Next::Root;
+        }
+        if state.class_path.search(chain, target) {
+            return Next::Continue;
         }
         let is_new_frame = state.environment == 0;
         if is_new_frame {
@@ -127,14 +131,13 @@ fn is_shown(flags: u64) -> bool {
 
 #[inline(always)]
 fn add_frame(target: &Target, state: &State, chain: &mut Chain<impl Sampled>, entry: u64) -> bool {
-    let Target { layout, symbols, .. } = target;
+    let layout = &target.layout;
     let magic = state.flags & MAGIC_MASK;
     let definition = if magic == MAGIC_METHOD { 0 } else { chain.word(entry, layout.entry_definition) };
     chain.start_description();
     let line = if magic == MAGIC_CFUNC {
-        let table = chain.variable(*symbols);
-        let name = object::symbol_string(chain, layout, table, chain.word(definition, layout.definition_id));
-        if *symbols == 0 || !add_string(chain, layout, Field::Label, 0, name) {
+        let name = object::symbol_string(chain, target, chain.word(definition, layout.definition_id));
+        if !add_string(chain, layout, Field::Label, 0, name) {
             // Its native frames still show.
             return true;
         }
@@ -149,7 +152,7 @@ fn add_frame(target: &Target, state: &State, chain: &mut Chain<impl Sampled>, en
     let is_in_method =
         matches!(magic, MAGIC_METHOD | MAGIC_CFUNC) || chain.word(definition, 0) & DEFINITION_TYPE_MASK == 0;
     if entry != 0 && is_in_method {
-        method::add_owner(chain, target, entry);
+        method::add_owner(chain, target, entry, &state.class_path);
     }
     chain.add_described_frame(line) && (state.flags & (IS_ENTRY | IS_C_FRAME) != IS_ENTRY || chain.add_entry(0))
 }

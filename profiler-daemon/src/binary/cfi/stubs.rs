@@ -13,6 +13,8 @@ const PLT_ENTRY_BYTES: u64 = 16;
 /// Code that is returned to but never made a call.
 struct Trampoline {
     first_instructions: &'static [u8],
+    /// How many of those come before it, and only help to recognise it.
+    lead_bytes: u64,
     kind: Kind,
     /// In 32-bit code, how far above the stack pointer a signal's context is.
     context_offset: i64,
@@ -23,10 +25,15 @@ struct Trampoline {
 fn trampolines(machine: Machine) -> Vec<Trampoline> {
     let signal = |first_instructions: &'static [u8], context_offset| {
         let rule_bytes = first_instructions.len() as u64;
-        Trampoline { first_instructions, kind: Kind::Signal, context_offset, rule_bytes }
+        Trampoline { first_instructions, lead_bytes: 0, kind: Kind::Signal, context_offset, rule_bytes }
     };
-    let fiber_root =
-        |first_instructions| Trampoline { first_instructions, kind: Kind::FiberRoot, context_offset: 0, rule_bytes: 0 };
+    let fiber_root = |first_instructions| Trampoline {
+        first_instructions,
+        lead_bytes: 0,
+        kind: Kind::FiberRoot,
+        context_offset: 0,
+        rule_bytes: 0,
+    };
     match machine {
         Machine::X86 => vec![
             // pop %eax; mov $SYS_sigreturn, %eax; int $0x80. The pop moves the context, so the rule ends with it.
@@ -39,10 +46,19 @@ fn trampolines(machine: Machine) -> Vec<Trampoline> {
             signal(&[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05], 0),
             // glibc's __start_context: mov %rbx, %rsp; mov (%rsp), %rdi
             fiber_root(&[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24]),
+            // The end of Boost.Context's make_fcontext, which PHP has too: jmp *%rbx; then xor %rdi, %rdi; call _exit
+            Trampoline { lead_bytes: 2, ..fiber_root(&[0xff, 0xe3, 0x48, 0x31, 0xff, 0xe8]) },
+            // The same with endbr64
+            Trampoline { lead_bytes: 2, ..fiber_root(&[0xff, 0xe3, 0xf3, 0x0f, 0x1e, 0xfa, 0x48, 0x31, 0xff, 0xe8]) },
         ],
         Machine::Aarch64 => vec![
             // mov x8, #SYS_rt_sigreturn; svc #0
             signal(&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4], 0),
+            // The end of make_fcontext: str x1, [x0, #0x98]; ret; then mov x0, #0
+            Trampoline {
+                lead_bytes: 8,
+                ..fiber_root(&[0x01, 0x4c, 0, 0xf9, 0xc0, 0x03, 0x5f, 0xd6, 0, 0, 0x80, 0xd2])
+            },
         ],
     }
 }
@@ -52,10 +68,10 @@ pub fn add_trampoline_rules(rules: &mut RuleMap, image: &Image, machine: Machine
     const MARGIN: u64 = 16;
     let wanted = rules.range.start.saturating_sub(MARGIN)..rules.range.end.saturating_add(MARGIN);
     for (start, code) in code_in(image, wanted) {
-        for Trampoline { first_instructions, kind, context_offset, rule_bytes } in trampolines(machine) {
+        for Trampoline { first_instructions, lead_bytes, kind, context_offset, rule_bytes } in trampolines(machine) {
             let rule = machine.rule(kind, context_offset, None, None).unwrap_or(Rule::of_kind(kind));
             for at in memchr::memmem::find_iter(&code, first_instructions) {
-                let address = start + at as u64;
+                let address = start + at as u64 + lead_bytes;
                 rules.set(address.saturating_sub(1)..address + rule_bytes, rule);
             }
         }

@@ -60,10 +60,8 @@ fn as_tables(words: &[u64], memory: &Reader) -> Option<(usize, u64)> {
     // The list has one more entry, for the end of the last function.
     let starts_list = |index: &usize| {
         let list_end = start.saturating_add((*index as u64).saturating_add(count).saturating_add(1).saturating_mul(8));
-        let is_function = |address: u64| (list_end..=end).contains(&address);
-        header[*index..].iter().take(count as usize).is_sorted()
-            && is_function(header[*index])
-            && header[*index] - list_end < ENTRY_BYTES * 2
+        let functions = header[*index..].iter().take(count.saturating_add(1) as usize);
+        functions.clone().is_sorted() && functions.clone().all(|address| (list_end..=end).contains(address))
     };
-    Some(((MD5_WORDS_BEFORE_FUNCTIONS..HEADER_WORDS).find(starts_list)?, start))
+    Some(((MD5_WORDS_BEFORE_FUNCTIONS..HEADER_WORDS - 1).find(starts_list)?, start))
 }

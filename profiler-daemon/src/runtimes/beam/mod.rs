@@ -71,7 +71,7 @@ impl Jit for Beam {
         let constants = image.section(".rodata").unwrap_or_default().bytes;
         Some(Facts {
             release: text_after(&constants, "Erlang/OTP ").and_then(|release| release.parse().ok()).unwrap_or(0),
-            has_compiler: memchr::memmem::find(&constants, b"[jit").is_some(),
+            has_compiler: memchr::memmem::find(&constants, b"erts_beamasm").is_some(),
             variables: image.variables(),
             active_table: exports.address("the_active_code_index"),
         })

@@ -1,6 +1,6 @@
 //! The daemon's side of an interpreter in one process.
 
-use std::{ops::Range, rc::Rc};
+use std::ops::Range;
 
 use bytemuck::Pod;
 use profiler_common::{
@@ -15,13 +15,10 @@ use super::{
     Binary, Description, HeapBytes, Interpreter, REMEMBER_NANOS, Recent, Roles, Target, settings_words, step_on_copy,
 };
 use crate::{
-    binary::Image,
-    clock::{self, Time},
-    process::{Shared, shared},
+    clock::Time,
     profile::{FrameKind, Line, Text, printable},
     runtimes::{
-        interface::{Claim, Instance, MappedBinary, Name, Naming, Role, Services, Stepping},
-        jit::Reader,
+        interface::{Claim, Instance, MappedBinary, Name, Naming, Role, Stepping},
         late_names::LateNames,
     },
     sampler::RawSample,
@@ -29,8 +26,6 @@ use crate::{
 
 const MAX_RANGES: usize = 1024;
 const MAX_VERSION_CHARACTERS: usize = 100;
-/// The wait before a discovery is tried again doubles from the first to the last of these.
-const RETRY_NANOS: Range<u64> = 2_000_000..64_000_000_000;
 
 /// A [`Binary`] on its way from the parser.
 #[derive(Serialize, Deserialize)]
@@ -38,13 +33,12 @@ pub struct Facts {
     pub version: String,
     target: Vec<u8>,
     roles: Roles,
-    variables: Range<u64>,
 }
 
 impl Facts {
-    pub fn new(binary: Binary<impl Pod>, image: &Image) -> Self {
+    pub fn new(binary: Binary<impl Pod>) -> Self {
         let Binary { version, target, roles } = binary;
-        Self { version, target: bytemuck::bytes_of(&target).to_vec(), roles, variables: image.variables() }
+        Self { version, target: bytemuck::bytes_of(&target).to_vec(), roles }
     }
 
     /// An error is the hint for the user.
@@ -63,20 +57,6 @@ impl Facts {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Question {
-    target: Vec<u8>,
-    bias: u64,
-    variables: Range<u64>,
-}
-
-/// In the reader: the target with what could be found.
-pub fn discover<I: Interpreter>(Question { target, bias, variables }: Question, memory: &Reader) -> Option<Vec<u8>> {
-    let mut target = bytemuck::try_pod_read_unaligned(&target).ok()?;
-    I::discover(&mut target, bias, variables.start.wrapping_add(bias)..variables.end.wrapping_add(bias), memory);
-    Some(bytemuck::bytes_of(&target).to_vec())
-}
-
 struct Function {
     name: Text,
     file: Text,
@@ -88,60 +68,24 @@ impl HeapBytes for Function {
     }
 }
 
-/// What the reader's answer changes.
-struct Discovery<T> {
-    target: T,
-    /// `Time::MAX` while a request is under way.
-    next_request: Time,
-    retry_nanos: u64,
-}
-
 pub struct InterpreterInstance<I: Interpreter> {
-    services: Services,
     binary: Placement,
     roles: Roles,
-    variables: Range<u64>,
-    discovery: Shared<Discovery<Target<I>>>,
+    target: Target<I>,
     functions: Recent<Function>,
     /// The frames for whose descriptions a very deep stack had no space. The next samples bring them.
     undescribed: LateNames<RuntimeFrame>,
 }
 
 impl<I: Interpreter> InterpreterInstance<I> {
-    pub fn new(facts: Facts, binary: &MappedBinary, services: Services) -> Self {
-        let target = bytemuck::pod_read_unaligned(&facts.target);
-        services.count_as_walked();
-        let instance = Self {
-            services,
+    pub fn new(facts: Facts, binary: &MappedBinary) -> Self {
+        Self {
             binary: Placement::new(binary.bias, &binary.code),
+            target: bytemuck::pod_read_unaligned(&facts.target),
             roles: facts.roles,
-            variables: facts.variables,
-            discovery: shared(Discovery { target, next_request: 0, retry_nanos: RETRY_NANOS.start }),
             functions: Recent::default(),
             undescribed: LateNames::default(),
-        };
-        instance.discover_if_due(0);
-        instance
-    }
-
-    fn discover_if_due(&self, now: Time) {
-        let discovery = &mut *self.discovery.borrow_mut();
-        if now < discovery.next_request || !I::is_incomplete(&discovery.target) || self.services.process().has_ended() {
-            return;
         }
-        discovery.next_request = Time::MAX;
-        let target = bytemuck::bytes_of(&discovery.target).to_vec();
-        let question = Question { target, bias: self.binary.bias, variables: self.variables.clone() };
-        let (discovery, has_changed) = (Rc::downgrade(&self.discovery), self.services.has_changed.clone());
-        self.services.read_memory(&question, move |answer: Result<Option<Vec<u8>>, _>| {
-            let Some(discovery) = discovery.upgrade() else { return };
-            let Discovery { target, next_request, retry_nanos } = &mut *discovery.borrow_mut();
-            (*next_request, *retry_nanos) = (now + *retry_nanos, (*retry_nanos * 2).min(RETRY_NANOS.end));
-            if let Some(found) = answer.ok().flatten().and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes).ok()) {
-                *target = found;
-                has_changed.set(true);
-            }
-        });
     }
 
     fn described_name(functions: &mut Recent<Function>, frame: RuntimeFrame) -> Option<Name> {
@@ -159,7 +103,7 @@ impl<I: Interpreter> InterpreterInstance<I> {
 
 impl<I: Interpreter> Instance for InterpreterInstance<I> {
     fn walker_settings(&self) -> Vec<u64> {
-        settings_words(&self.binary, &self.discovery.borrow().target)
+        settings_words(&self.binary, &self.target)
     }
 
     fn claim(&self) -> Claim {
@@ -169,7 +113,7 @@ impl<I: Interpreter> Instance for InterpreterInstance<I> {
     }
 
     fn step(&mut self, cursor: &Cursor, sample: &RawSample, stack: &mut dyn Memory) -> Stepping {
-        step_on_copy::<I::Steps>(&self.discovery.borrow().target, &self.binary, cursor, sample, stack)
+        step_on_copy::<I::Steps>(&self.target, &self.binary, cursor, sample, stack)
     }
 
     fn role(&self, address: u64, _callee: Option<u64>) -> Role {
@@ -218,10 +162,6 @@ impl<I: Interpreter> Instance for InterpreterInstance<I> {
         }
     }
 
-    fn after_sample(&mut self, time: Time) {
-        self.discover_if_due(time);
-    }
-
     fn before_profile(&mut self) {
         self.fill_late_names();
     }
@@ -230,7 +170,6 @@ impl<I: Interpreter> Instance for InterpreterInstance<I> {
         self.fill_late_names();
         self.undescribed.sweep();
         self.functions.forget_before(earliest_sample.saturating_sub(REMEMBER_NANOS));
-        self.discover_if_due(clock::now());
         false
     }
 
@@ -241,9 +180,6 @@ impl<I: Interpreter> Instance for InterpreterInstance<I> {
     }
 
     fn heap_bytes(&self) -> usize {
-        size_of::<Self>()
-            + size_of::<Discovery<Target<I>>>()
-            + self.roles.range_count() * size_of::<Range<u64>>()
-            + self.functions.heap_bytes()
+        size_of::<Self>() + self.roles.range_count() * size_of::<Range<u64>>() + self.functions.heap_bytes()
     }
 }

@@ -1,7 +1,5 @@
 //! What an interpreter implements.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use profiler_common::{
     item::Data,
@@ -10,10 +8,7 @@ use profiler_common::{
 };
 
 use super::{Exports, Roles};
-use crate::{
-    binary::Image,
-    runtimes::{interface::Role, jit::Reader},
-};
+use crate::{binary::Image, runtimes::interface::Role};
 
 pub type Target<I> = <<I as Interpreter>::Steps as InterpreterSteps>::Target;
 
@@ -25,14 +20,6 @@ pub trait Interpreter: Sized + 'static {
     /// In the parser, for each binary that exports [`About::symbol`]. An error is the name and version of an
     /// interpreter that cannot be walked.
     fn inspect(image: &Image, exports: &Exports) -> Result<Binary<Target<Self>>, String>;
-
-    /// Whether `target` lacks what only [`Self::discover`] can find. The walker runs meanwhile.
-    fn is_incomplete(_target: &Target<Self>) -> bool {
-        false
-    }
-
-    /// In the reader: fills in what it can. `variables` are the run-time addresses of the binary's data.
-    fn discover(_target: &mut Target<Self>, _bias: u64, _variables: Range<u64>, _memory: &Reader) {}
 
     /// In the daemon: the function and the file that the walker has described. The description is untrusted.
     fn name(description: &Description) -> (String, String);

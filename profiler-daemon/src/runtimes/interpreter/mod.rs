@@ -21,14 +21,8 @@ pub use self::{
     recent::{HeapBytes, REMEMBER_NANOS, Recent},
     roles::{Roles, covers},
 };
-use super::{
-    interface::{Instance, MappedBinary, ReadNow, Runtime, Services},
-    jit::Reader,
-};
-use crate::{
-    binary::Image,
-    helper::{Encoded, ProcessMemory},
-};
+use super::interface::{Instance, MappedBinary, ReadNow, Runtime, Services};
+use crate::{binary::Image, helper::Encoded};
 
 pub struct Interpreted<I>(PhantomData<fn() -> I>);
 
@@ -47,16 +41,14 @@ impl<I: Interpreter> Runtime for Interpreted<I> {
 
     fn inspect(&self, image: &Image) -> Option<Encoded> {
         let exports = Exports::of(image, I::ABOUT.symbol)?;
-        Some(Encoded::new(&I::inspect(image, &exports).map(|binary| Facts::new(binary, image))))
-    }
-
-    fn read(&self, question: &Encoded, memory: &dyn ProcessMemory) -> Option<Encoded> {
-        Some(Encoded::new(&instance::discover::<I>(question.decode()?, &Reader::new(memory))))
+        Some(Encoded::new(&I::inspect(image, &exports).map(Facts::new)))
     }
 
     fn attach(&self, binary: Option<MappedBinary>, services: Services) -> Result<Box<dyn Instance>, String> {
         let binary = binary.ok_or_else(|| I::ABOUT.unusual_build_hint())?;
-        Ok(Box::new(InterpreterInstance::<I>::new(Facts::decode::<I>(&binary)?, &binary, services)))
+        let facts = Facts::decode::<I>(&binary)?;
+        services.count_as_walked();
+        Ok(Box::new(InterpreterInstance::<I>::new(facts, &binary)))
     }
 
     fn examine(&self, binary: &MappedBinary, _read: &mut ReadNow) -> Result<String, String> {

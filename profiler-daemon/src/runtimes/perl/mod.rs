@@ -58,18 +58,17 @@ impl Interpreter for Perl {
 
 fn threaded(image: &Image, exports: &Exports, layout: Layout) -> Option<Target> {
     // Before 5.36 a thread has its interpreter under a pthread key.
-    let (interpreter, main_interpreter) = match exports.find("PL_current_context") {
-        Some(variable) => (thread_local(image, Some(variable))?, 0),
+    let interpreter = match exports.find("PL_current_context") {
+        Some(variable) => thread_local(image, Some(variable))?,
         None => {
             let offset = if image.machine() == elf::EM_AARCH64 { -i32::from(CONTROL_BLOCK_BYTES) } else { 0 };
             let words = CONTROL_BLOCK_BYTES / 8;
-            let block = ThreadLocal { offset, words, model: ThreadLocal::LOCAL_EXEC, ..ThreadLocal::default() };
-            (block, exports.address("PL_curinterp")?)
+            ThreadLocal { offset, words, model: ThreadLocal::LOCAL_EXEC, ..ThreadLocal::default() }
         }
     };
     Some(Target {
         interpreter,
-        main_interpreter,
+        main_interpreter: exports.address("PL_curinterp")?,
         stack_info: layout.interpreter_stack_info.into(),
         stack: layout.interpreter_stack.into(),
         statement: layout.interpreter_statement.into(),

@@ -29,6 +29,7 @@ pub fn fill(column: usize, layout: &mut Layout) {
     layout.entry_definition = [16, 16, 16, 16, 16][column];
     layout.entry_owner = [32, 32, 32, 32, 32][column];
     layout.entry_type = [6, 6, 6, 6, 6][column];
+    layout.first_free_serial = [239, 242, 242, 247, 251][column];
     layout.frame_bytes = [64, 64, 56, 56, 56][column];
     layout.frame_environment = [32, 32, 32, 32, 32][column];
     layout.frame_iseq = [16, 16, 16, 16, 16][column];

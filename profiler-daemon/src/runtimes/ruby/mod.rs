@@ -1,21 +1,20 @@
 //! CRuby: the daemon's end of the walk in `profiler_common::runtimes::ruby`.
 
 mod layouts;
-mod symbols;
 
-use std::ops::Range;
-
-use profiler_common::runtimes::ruby::{self, Field, Target};
+use profiler_common::runtimes::ruby::{self, Field, Layout, Target};
 
 use super::{
     interface::Role,
     interpreter::{About, Binary, Description, Exports, Interpreter, Roles, layout_of, text_after},
-    jit::Reader,
 };
-use crate::binary::{Image, code, thread_local};
+use crate::binary::{Image, code, relocated_words, thread_local};
 
 /// Ruby has over 200 instructions, but a compiler may give half of them a cold part of their own.
 const MIN_INSTRUCTIONS: usize = 64;
+
+/// How many built-in IDs a patch release may add.
+const MAX_NEW_IDS: u64 = 3;
 
 pub struct Ruby;
 
@@ -41,15 +40,11 @@ impl Interpreter for Ruby {
         let context = thread_local(image, exports.find("ruby_current_ec")).ok_or_else(unusual)?;
         let vm = exports.address("ruby_current_vm_ptr").unwrap_or(0);
         let roles = roles(image, exports).ok_or_else(unusual)?;
-        Ok(Binary { version, target: Target { context, vm, layout, ..Target::default() }, roles })
-    }
-
-    fn is_incomplete(target: &Target) -> bool {
-        target.symbols == 0 || target.layout.class_path == 0 && target.class_path_id == 0
-    }
-
-    fn discover(target: &mut Target, bias: u64, variables: Range<u64>, memory: &Reader) {
-        symbols::discover(target, bias, variables, memory);
+        Ok(Binary {
+            version,
+            target: Target { context, symbols: symbols(image, &layout).unwrap_or(0), vm, layout },
+            roles,
+        })
     }
 
     /// As Ruby's own backtraces have it from 3.4 on.
@@ -65,6 +60,16 @@ impl Interpreter for Ruby {
         }
         (label, description.text(Field::File as u8).unwrap_or_default())
     }
+}
+
+/// The variable that will hold the names of all IDs. It has no exported symbol. But it is the third word of a structure
+/// whose first starts as the number of built-in IDs, and whose others start as zeros.
+fn symbols(image: &Image, layout: &Layout) -> Option<u64> {
+    let words = relocated_words(image, ".data")?;
+    let candidates = words.windows(3).zip(0..).filter(|(fields, _)| fields[1..] == [0, 0]);
+    let (distance, index) =
+        candidates.map(|(fields, index)| (fields[0].abs_diff(layout.first_free_serial.into()), index)).min()?;
+    (distance <= MAX_NEW_IDS).then_some(image.section(".data")?.address.wrapping_add((index + 2) * 8))
 }
 
 /// `vm_exec` runs the frames from one entry on, in `vm_exec_core` or in compiled code.
