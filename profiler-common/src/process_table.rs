@@ -18,8 +18,10 @@ pub const CHAIN_WALKERS: u32 = 2;
 pub const FIRST_WALKER: u32 = 3;
 /// The word with the index of the first mapping's first word.
 pub const MAPPINGS_START: u32 = 4;
+/// The word with the set of all the process's walkers.
+pub const WALKERS: u32 = 5;
 /// From here on, one word for each walker: the index of its settings' first word, or 0 if it has none.
-pub const SETTINGS_STARTS: u32 = 5;
+pub const SETTINGS_STARTS: u32 = 6;
 pub const FIXED_WORDS: u32 = SETTINGS_STARTS + MAX_WALKERS as u32;
 
 /// A mapping is its start, its exclusive end, and a [`Code`].

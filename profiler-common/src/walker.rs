@@ -23,6 +23,8 @@ pub struct Walker {
 impl Walker {
     /// Steps by unwind rules. Every sample starts and ends in it.
     pub const NATIVE: Self = Self { id: 0, name: "native", steers: true, has_chain: false };
+    /// For a process with several runtimes, on a kernel where a sample cannot go from program to program.
+    pub const ALL: Self = Self { id: MAX_WALKERS - 1, name: "all", steers: false, has_chain: false };
 }
 
 /// A bit for each walker.

@@ -3,7 +3,8 @@
 //! A program in `entry` starts a sample. `dispatch` then runs the `walkers` that it needs, and sends it. The modules
 //! are listed from the top layer down.
 //!
-//! The feature `legacy` builds the same programs for old kernels. Only `kernel`, `dispatch` and `output` depend on it.
+//! The feature `legacy` builds the same programs for old kernels. Only `kernel`, `dispatch` and `output` have code
+//! that depends on it.
 //!
 //! The verifier proves every memory access of these programs safe before they run. What is `unsafe` to Rust is kept in
 //! `kernel`, `maps` and `output`, and in the tail call.

@@ -104,7 +104,8 @@ fn describe(header: &mut Header, task: Task, trigger: &Trigger) {
     header.cgroup_id = kernel::cgroup_id();
     header.comm = leader.field(config!(offsets.task_comm));
     header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
-    header.end = End::Complete as u8;
+    // With the zeros after it, the compiler would call `memset`, and a legacy entry program can have no function.
+    header.end = core::hint::black_box(End::Complete as u8);
     (header.table_time, header.copy_pages) = (0, 0);
     (header.kernel_frames, header.user_frames, header.walkers) = (0, 0, WalkerSet(0));
 }

@@ -23,9 +23,9 @@ static SCOPE: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 /// The PID of the current process, if it is in scope, else 0.
 ///
 /// It is exported, which makes it a global function: the verifier then checks its callers once, and not again for each
-/// way through its loops.
-#[unsafe(no_mangle)]
-#[inline(never)]
+/// way through its loops. But a legacy program that makes a tail call can have no functions.
+#[cfg_attr(not(feature = "legacy"), unsafe(no_mangle), inline(never))]
+#[cfg_attr(feature = "legacy", inline(always))]
 pub extern "C" fn pid_in_scope() -> u32 {
     let pid = match config!(pid_namespace) {
         0 => (bpf_get_current_pid_tgid() >> 32) as u32,
@@ -56,7 +56,8 @@ fn is_listed(pid: u32) -> bool {
 }
 
 /// The PID in the daemon's namespace, or 0. `bpf_get_ns_current_pid_tgid` fails for processes in deeper ones.
-#[inline(never)]
+#[cfg_attr(not(feature = "legacy"), inline(never))]
+#[cfg_attr(feature = "legacy", inline(always))]
 fn visible_pid(leader: Task) -> u32 {
     let namespace = config!(pid_namespace);
     if namespace == 0 {

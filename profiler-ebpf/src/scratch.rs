@@ -36,7 +36,7 @@ pub struct Scratch {
 }
 
 /// What is left to do for the sample.
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Progress {
     /// Whether the stack walk is still under way. Its position is `copy.cursor`.
     pub is_walking: bool,

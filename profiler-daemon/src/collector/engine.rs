@@ -101,7 +101,9 @@ impl Engine {
         waker: &OwnedFd,
         on_round: Box<dyn FnMut(Round) + Send>,
     ) -> Result<Self> {
-        let (sampler, tables) = Sampler::start(&options.sampler_settings())?;
+        let (mut sampler, tables) = Sampler::start(&options.sampler_settings())?;
+        options.expected_walkers.iter().for_each(|walker| sampler.walker_loader().request(*walker));
+        sampler.walker_loader().wait();
         epoll::add(
             sampler.poller(),
             waker,

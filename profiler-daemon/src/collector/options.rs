@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use profiler_common::walker::Walker;
+
 use crate::{
     binary::{Demangle, NameOptions},
     debuginfod,
@@ -21,6 +23,8 @@ pub struct Options {
     pub off_cpu: bool,
     /// Leaves `event` unsampled, for when only waits are wanted.
     pub off_cpu_only: bool,
+    /// These are loaded before sampling starts, and not only when their runtime is seen.
+    pub expected_walkers: Vec<Walker>,
     /// The length of a round. Without one, the only round ends when the collector stops.
     pub interval: Option<Duration>,
     /// While set, nothing is sampled.
@@ -55,6 +59,7 @@ impl Default for Options {
             frequency_hz: 97,
             off_cpu: false,
             off_cpu_only: false,
+            expected_walkers: Vec::new(),
             interval: None,
             paused: false,
             caches: CacheOptions::default(),

@@ -98,7 +98,7 @@ fn a_perf_map() {
 /// A runtime that claims code, and inlines.
 struct Inliner;
 
-const INLINER: Walker = Walker { id: 15, name: "inliner", steers: true, has_chain: false };
+const INLINER: Walker = Walker { id: 14, name: "inliner", steers: true, has_chain: false };
 static WITH_INLINER: std::sync::LazyLock<Vec<&dyn Runtime>> =
     std::sync::LazyLock::new(|| [RUNTIMES, &[&Inliner]].concat());
 

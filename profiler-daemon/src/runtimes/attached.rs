@@ -99,7 +99,8 @@ impl Runtimes {
 
     /// The walkers that the kernel should have.
     pub fn walkers_in_use(&self) -> impl Iterator<Item = Walker> {
-        self.registry.iter().map(|runtime| runtime.walker()).filter(|walker| self.walkers_in_use.contains(walker.id))
+        let walkers = self.registry.iter().map(|runtime| runtime.walker()).chain([Walker::ALL]);
+        walkers.filter(|walker| self.walkers_in_use.contains(walker.id))
     }
 
     /// The requests that instances have made since the last call.
@@ -170,6 +171,9 @@ impl Runtimes {
                 instance.observe(Items(&attached.early_items), attached.early_time);
                 attached.instances.push((runtime.walker(), instance));
                 self.walkers_in_use.insert(walker);
+                if attached.instances.iter().filter(|(it, _)| Some(it.id) != self.fallback).count() > 1 {
+                    self.walkers_in_use.insert(Walker::ALL.id);
+                }
             }
             Err(hint) => services.count_as_unsupported(&hint),
         }

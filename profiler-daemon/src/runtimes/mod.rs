@@ -28,6 +28,6 @@ pub use self::{
     attached::{Claims, Runtimes},
     interface::{LateName, Name, Naming, Stepping},
     merge::MergedFrame,
-    registry::{HELPER_HOOKS, RUNTIMES},
+    registry::{HELPER_HOOKS, RUNTIMES, likely_walkers},
     services::{HelperCall, OnReply, RuntimeMetrics},
 };

@@ -1,5 +1,7 @@
 //! The list of runtimes.
 
+use profiler_common::walker::Walker;
+
 use super::{interface::Runtime, interpreter::Interpreted, jit::Walked};
 use crate::helper::{RuntimeFacts, RuntimeHooks};
 
@@ -28,17 +30,22 @@ pub const HELPER_HOOKS: RuntimeHooks = RuntimeHooks {
     },
 };
 
+/// The walkers of the runtimes whose programs are usually called `file_name`.
+pub fn likely_walkers(file_name: &[u8]) -> impl Iterator<Item = Walker> {
+    RUNTIMES.iter().filter(|runtime| runtime.is_likely_file(file_name)).map(|runtime| runtime.walker())
+}
+
 #[cfg(test)]
 mod tests {
-    use profiler_common::walker::{MAX_WALKERS, Walker};
+    use profiler_common::walker::MAX_WALKERS;
 
     use super::*;
 
     #[test]
     fn each_walker_has_an_id_of_its_own_and_one_takes_unclaimed_code() {
-        let ids = RUNTIMES.iter().map(|runtime| runtime.walker().id).chain([Walker::NATIVE.id]);
+        let ids = RUNTIMES.iter().map(|runtime| runtime.walker().id).chain([Walker::NATIVE.id, Walker::ALL.id]);
         let distinct: std::collections::HashSet<_> = ids.filter(|id| *id < MAX_WALKERS).collect();
-        assert_eq!(distinct.len(), RUNTIMES.len() + 1);
+        assert_eq!(distinct.len(), RUNTIMES.len() + 2);
         assert_eq!(RUNTIMES.iter().filter(|runtime| runtime.takes_unclaimed_code()).count(), 1);
     }
 }

@@ -10,6 +10,7 @@ use aya::{
 };
 use profiler_common::{
     config::{Config, PID_LIMIT, PROGRAM_SLOTS},
+    runtimes::perf_map,
     walker::Walker,
 };
 
@@ -225,8 +226,9 @@ impl Programs {
     }
 
     fn load_walker(&mut self, walker: Walker, program_type: ProgramType) -> Result<()> {
-        // Each of those programs holds all walkers.
-        if self.choice.variant == Variant::Legacy {
+        // Only the legacy programs need one for all walkers, and each of them holds that for generated code.
+        let needless = if self.choice.variant == Variant::Legacy { perf_map::WALKER } else { Walker::ALL };
+        if walker == needless {
             return Ok(());
         }
         let (suffix, array) = program_type.names();

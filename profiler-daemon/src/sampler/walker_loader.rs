@@ -43,6 +43,11 @@ impl WalkerLoader {
         }
     }
 
+    /// Waits for the loads that have been requested.
+    pub fn wait(&mut self) {
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+
     /// Loads `walker` on the caller's thread.
     pub fn load_now(&mut self, walker: Walker) -> Result<()> {
         self.requested.insert(walker.id);
@@ -63,6 +68,6 @@ fn load(programs: &Mutex<Programs>, control: &Mapped, walker: Walker) -> Result<
 impl Drop for WalkerLoader {
     /// A thread that outlived the sampler would keep the programs in the kernel.
     fn drop(&mut self) {
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.wait();
     }
 }

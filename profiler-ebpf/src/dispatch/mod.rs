@@ -1,16 +1,22 @@
 //! Passes a sample from walker to walker, and then sends it: by tail calls in `modern`, and by function calls in
 //! `legacy`.
+//!
+//! A tail call must stay within one program type, so each program is compiled for each [`ProgramType`].
 
 #[cfg(feature = "legacy")]
 mod legacy;
 #[cfg(not(feature = "legacy"))]
 mod modern;
 
+use core::ffi::c_void;
+
+use aya_ebpf::{helpers::generated::bpf_tail_call, macros::map, maps::ProgramArray};
 use profiler_common::{
-    config::{ProgramSlot, control},
+    config::{Counter, ProgramSlot, control},
     process_table::{CHAIN_WALKERS, FIRST_WALKER},
+    record::KIND_PREFETCH,
     shared_table::Words,
-    walker::{WalkerId, WalkerSet},
+    walker::{MAX_WALKERS, Walker, WalkerId, WalkerSet},
 };
 
 #[cfg(feature = "legacy")]
@@ -18,6 +24,7 @@ pub use self::legacy::finish;
 #[cfg(not(feature = "legacy"))]
 pub use self::modern::finish;
 use crate::{
+    counters::count,
     kernel::repeatable,
     maps::{Shared, reload},
     output,
@@ -49,6 +56,55 @@ impl ProgramType {
         if matches!(self, Self::PerfEvent) { ProgramSlot::Event } else { ProgramSlot::OffCpu }
     }
 }
+
+#[map]
+static EVENT_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
+#[map]
+static TRACEPOINT_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
+#[map]
+static KPROBE_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
+
+impl ProgramType {
+    /// Returns only if the walker is not loaded.
+    #[inline(always)]
+    fn tail_call(self, context: *mut c_void, walker: WalkerId) {
+        let walkers = match self {
+            Self::PerfEvent => &EVENT_WALKERS,
+            Self::RawTracepoint => &TRACEPOINT_WALKERS,
+            Self::Kprobe => &KPROBE_WALKERS,
+        };
+        // SAFETY: the helper checks the index, and no caller has anything to drop.
+        unsafe { bpf_tail_call(context, core::ptr::from_ref(walkers).cast_mut().cast(), walker.into()) };
+    }
+}
+
+#[inline(always)]
+fn go_to_native_walker(context: *mut c_void, program_type: ProgramType, scratch: &Scratch) {
+    program_type.tail_call(context, Walker::NATIVE.id);
+    if scratch.record.header.kind != KIND_PREFETCH {
+        count(program_type.slot(), Counter::TailCallFailed);
+    }
+}
+
+/// Defines the program `$name` for each program type.
+macro_rules! define_programs {
+    ($name:ident, $run:expr) => {
+        const _: () = {
+            super::define_programs!($name, $run, event, "perf_event", PerfEvent);
+            super::define_programs!($name, $run, tracepoint, "raw_tp", RawTracepoint);
+            super::define_programs!($name, $run, kprobe, "kprobe", Kprobe);
+        };
+    };
+    ($name:ident, $run:expr, $suffix:ident, $section:literal, $program_type:ident) => {
+        #[unsafe(export_name = concat!(stringify!($name), "_", stringify!($suffix)))]
+        #[unsafe(link_section = $section)]
+        extern "C" fn $suffix(context: *mut c_void) -> u32 {
+            $run(context, ProgramType::$program_type);
+            0
+        }
+    };
+}
+use define_programs;
 
 /// Lets the runtimes' walkers add to a sample, which otherwise only the native walker does unless it meets their code.
 #[inline(always)]

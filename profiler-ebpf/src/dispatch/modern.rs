@@ -2,22 +2,16 @@
 //!
 //! The native walker is the hub: every other walker returns to it, and it sends the sample. A walker that the daemon
 //! has not loaded leaves an empty slot, so the tail call falls through, and the daemon finishes the walk from a copy.
-//!
-//! A tail call must stay within one program type, so each walker is compiled for each [`ProgramType`].
 
 use core::ffi::c_void;
 
-use aya_ebpf::{helpers::generated::bpf_tail_call, macros::map, maps::ProgramArray};
 use profiler_common::{
-    config::Counter,
-    record::KIND_PREFETCH,
     unwind::End,
-    walker::{MAX_WALKERS, Walker, WalkerId},
+    walker::{MAX_WALKERS, Walker},
 };
 
-use super::{MAX_STEERING_HANDOVERS, ProgramType, choose_chain_walkers};
+use super::{MAX_STEERING_HANDOVERS, ProgramType, choose_chain_walkers, go_to_native_walker};
 use crate::{
-    counters::count,
     maps::reload,
     output,
     scratch::{Scratch, scratch},
@@ -28,46 +22,12 @@ use crate::{
 /// The kernel allows 33 tail calls: one into the native walker, and two for each handover.
 const MAX_HANDOVERS: u16 = 16;
 
-#[map]
-static EVENT_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
-#[map]
-static TRACEPOINT_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
-#[map]
-static KPROBE_WALKERS: ProgramArray = ProgramArray::with_max_entries(MAX_WALKERS as u32, 0);
-
-impl ProgramType {
-    /// Returns only if the walker is not loaded.
-    #[inline(always)]
-    fn tail_call(self, context: *mut c_void, walker: WalkerId) {
-        let walkers = match self {
-            Self::PerfEvent => &EVENT_WALKERS,
-            Self::RawTracepoint => &TRACEPOINT_WALKERS,
-            Self::Kprobe => &KPROBE_WALKERS,
-        };
-        // SAFETY: the helper checks the index, and no caller has anything to drop.
-        unsafe { bpf_tail_call(context, core::ptr::from_ref(walkers).cast_mut().cast(), walker.into()) };
-    }
-}
-
-/// Defines a walker's program for each program type.
-macro_rules! define_programs {
+macro_rules! define_own_programs {
     ($module:ident, $steps:ident) => {
-        const _: () = {
-            define_programs!($module, $steps, event, "perf_event", PerfEvent);
-            define_programs!($module, $steps, tracepoint, "raw_tp", RawTracepoint);
-            define_programs!($module, $steps, kprobe, "kprobe", Kprobe);
-        };
-    };
-    ($module:ident, $steps:ident, $suffix:ident, $section:literal, $program_type:ident) => {
-        #[unsafe(export_name = concat!(stringify!($module), "_", stringify!($suffix)))]
-        #[unsafe(link_section = $section)]
-        extern "C" fn $suffix(context: *mut c_void) -> u32 {
-            run::<walkers::$module::$steps>(context, ProgramType::$program_type);
-            0
-        }
+        super::define_programs!($module, run::<walkers::$module::$steps>);
     };
 }
-for_each_walker!(define_programs);
+for_each_walker!(define_own_programs);
 
 /// The whole of a walker's program.
 #[inline(always)]
@@ -90,14 +50,6 @@ pub fn finish(context: *mut c_void, program_type: ProgramType, scratch: &mut Scr
         program_type.tail_call(context, scratch.progress.next_walker);
     }
     go_to_native_walker(context, program_type, scratch);
-}
-
-#[inline(always)]
-fn go_to_native_walker(context: *mut c_void, program_type: ProgramType, scratch: &Scratch) {
-    program_type.tail_call(context, Walker::NATIVE.id);
-    if scratch.record.header.kind != KIND_PREFETCH {
-        count(program_type.slot(), Counter::TailCallFailed);
-    }
 }
 
 /// Hands an unfinished walk to the walker that its next frame needs. If this returns, the walk has ended.

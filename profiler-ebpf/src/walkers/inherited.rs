@@ -28,9 +28,48 @@ static INHERITED_SETTINGS: Array<Inherited> = Array::with_max_entries(SLOTS, 0);
 
 #[repr(C)]
 struct Inherited {
+    key: u64,
     /// Of the key and the settings, so that an entry that another CPU is writing matches nothing.
     digest: u64,
     settings: [u64; SETTINGS_WORDS],
+}
+
+/// What the current process has in common with its relatives. The low bits of a key are left for a walker's ID.
+struct Keys {
+    /// Forks share all addresses.
+    fork: u64,
+    /// Runs of one program share the distances within its file.
+    program: u64,
+    end_code: u64,
+}
+
+impl Keys {
+    #[inline(always)]
+    fn of_current_process() -> Self {
+        let memory = Task::current().field(config!(offsets.task_mm));
+        let end_code: u64 = read(memory, config!(offsets.mm_end_code));
+        let fork = scramble(scramble(end_code) ^ read::<u64>(memory, config!(offsets.mm_start_stack)));
+        let data_bytes = read::<u64>(memory, config!(offsets.mm_end_data)).wrapping_sub(end_code);
+        Self { fork: fork << 4, program: scramble(data_bytes << 12 | end_code & 0xfff) << 4, end_code }
+    }
+}
+
+/// The ID is no part of it, so a process with several interpreters passes on the settings of one.
+#[inline(always)]
+fn slot_of(key: u64) -> u32 {
+    (key >> 4) as u32 % SLOTS
+}
+
+/// The walker that has settings for the current process, if any.
+#[cfg(feature = "legacy")]
+#[inline(always)]
+pub fn walkers_of_relatives() -> profiler_common::walker::WalkerSet {
+    let walker = |key: u64| match INHERITED_SETTINGS.get(slot_of(key)).map(|known| reload(&known.key) ^ key) {
+        Some(walker @ 1..16) => 1 << walker,
+        _ => 0,
+    };
+    let keys = Keys::of_current_process();
+    profiler_common::walker::WalkerSet(walker(keys.fork) | walker(keys.program))
 }
 
 /// Passes the first `words` of `settings` on if they are the process's own, and else looks for some. Returns whether
@@ -38,19 +77,14 @@ struct Inherited {
 #[inline(always)]
 pub fn exchange(settings: &mut Settings, walker: WalkerId, words: usize, are_own: bool) -> bool {
     settings[words..SETTINGS_WORDS].iter_mut().for_each(|word| *core::hint::black_box(word) = 0);
-    let memory = Task::current().field(config!(offsets.task_mm));
-    let end_code: u64 = read(memory, config!(offsets.mm_end_code));
-    // Forks share all addresses. Runs of one program share the distances within its file.
-    let fork_key =
-        scramble(scramble(end_code) ^ read::<u64>(memory, config!(offsets.mm_start_stack)) ^ u64::from(walker));
-    let data_bytes = read::<u64>(memory, config!(offsets.mm_end_data)).wrapping_sub(end_code);
-    let program_key = scramble(data_bytes << 16 | (end_code & 0xfff) << 4 | u64::from(walker));
+    let Keys { fork, program, end_code } = Keys::of_current_process();
+    let (fork, program) = (fork | u64::from(walker), program | u64::from(walker));
     if !are_own {
-        return recall(fork_key, 0, settings) || recall(program_key, end_code, settings);
+        return recall(fork, 0, settings) || recall(program, end_code, settings);
     }
-    remember(fork_key, 0, settings);
+    remember(fork, 0, settings);
     if settings[BIAS].wrapping_add(settings[CODE_END]).wrapping_sub(end_code) < MAX_PAGE_BYTES {
-        remember(program_key, end_code, settings);
+        remember(program, end_code, settings);
     }
     true
 }
@@ -64,8 +98,8 @@ fn digest(key: u64, settings: &Settings) -> u64 {
 fn remember(key: u64, base: u64, settings: &mut Settings) {
     settings[BIAS] = settings[BIAS].wrapping_sub(base);
     let digest = digest(key, settings);
-    if let Some(known) = global(&INHERITED_SETTINGS, key as u32 % SLOTS).filter(|known| known.digest != digest) {
-        known.digest = digest;
+    if let Some(known) = global(&INHERITED_SETTINGS, slot_of(key)).filter(|known| known.digest != digest) {
+        (known.key, known.digest) = (key, digest);
         known.settings.iter_mut().zip(&*settings).for_each(|(known, word)| *known = reload(word));
     }
     settings[BIAS] = settings[BIAS].wrapping_add(base);
@@ -73,7 +107,7 @@ fn remember(key: u64, base: u64, settings: &mut Settings) {
 
 #[inline(never)]
 fn recall(key: u64, base: u64, settings: &mut Settings) -> bool {
-    let Some(known) = INHERITED_SETTINGS.get(key as u32 % SLOTS) else { return false };
+    let Some(known) = INHERITED_SETTINGS.get(slot_of(key)).filter(|known| known.key == key) else { return false };
     settings.iter_mut().zip(&known.settings).for_each(|(word, known)| *word = reload(known));
     let is_intact = digest(key, settings) == known.digest;
     settings[BIAS] = settings[BIAS].wrapping_add(base);

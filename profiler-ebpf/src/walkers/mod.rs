@@ -1,6 +1,6 @@
 //! Each runtime's part of the walk. `dispatch` makes programs or functions of them.
 
-mod inherited;
+pub mod inherited;
 mod interpreter;
 mod jit;
 mod steering;

@@ -20,3 +20,16 @@ fn no_function_has_more_than_five_parameters() {
         }
     }
 }
+
+/// Before Linux 6.0, a program for arm64 that makes a tail call can call no function of its own.
+#[test]
+fn the_legacy_entry_programs_have_no_functions() {
+    let object = repository().join("profiler-daemon/bpf/aarch64-legacy.o");
+    let has_call = |program: &str| {
+        let code = Scratch::new().sh(&format!("llvm-objdump --disassemble-symbols={program} '{}'", object.display()));
+        assert!(code.contains("exit"), "{code}");
+        code.contains("\t85 10 00 00")
+    };
+    assert!(has_call("native_event"));
+    assert!(!["on_event", "on_switch", "on_resume", "on_resume_probe"].into_iter().any(has_call));
+}

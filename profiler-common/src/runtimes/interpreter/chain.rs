@@ -279,16 +279,23 @@ fn copy_c_string(process: &impl Sampled, record: &mut Record, empty_item: u64, a
     true
 }
 
+/// It takes several words at a time, since each branch costs the verifier far more than an instruction.
 #[inline(never)]
 fn digest<const LIMIT: usize>(record: &Record, start: usize, mut digest: u64) -> u64 {
-    for offset in 0..LIMIT {
+    const BLOCK_WORDS: usize = 4;
+    for block in 0..LIMIT.div_ceil(BLOCK_WORDS) {
         // With a fresh index in each iteration, the verifier does not try every pair of start and end. With one for
         // each comparison, the compiler cannot merge them, which the verifier of 6.1 could not follow.
-        let index = start.wrapping_add(offset);
-        match record.words.get(opaque(index)) {
-            Some(word) if opaque(index) < record.length => digest = scramble(digest ^ word),
-            _ => break,
+        let first = start.wrapping_add(block * BLOCK_WORDS);
+        let index = opaque(first);
+        if index > MAX_WORDS - BLOCK_WORDS || opaque(first) >= record.length {
+            break;
+        }
+        let beyond = opaque(first.wrapping_sub(record.length)) as i64;
+        for offset in 0..BLOCK_WORDS {
+            let mask = opaque((beyond.wrapping_add(offset as i64) >> 63) as usize) as u64;
+            digest = (digest ^ record.words[index + offset] & mask).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
         }
     }
-    digest
+    scramble(digest)
 }

@@ -1,5 +1,6 @@
 //! `profilerd record`: one profile, from the same pipeline as the daemon's.
 
+mod interpreters;
 mod summary;
 
 use std::{
@@ -73,6 +74,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.open(Format::Folded)?;
     options.symbolize = !args.no_symbolize || output.wants_symbols();
     options.off_cpu_only = options.off_cpu;
+    options.expected_walkers = interpreters::walkers_for(&args.command);
     let profile_type = if options.off_cpu { ProfileType::OFF_CPU } else { ProfileType::CPU };
     let mut child = (!args.command.is_empty()).then(|| Child::spawn_paused(&args.command)).transpose()?;
     if let Some(child) = &child {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, ops::Range};
 use profiler_common::{
     process_table::{
         self as layout, CHAIN_WALKERS, EXCLUDED, FIRST_WALKER, FIXED_WORDS, MAPPING_WORDS, MAPPINGS_START,
-        SETTINGS_STARTS, TIME,
+        SETTINGS_STARTS, TIME, WALKERS,
     },
     shared_table::{MAX_ENTRY_WORDS, POSITION_LIMIT},
 };
@@ -30,6 +30,7 @@ pub fn encode(table: &ProcTable, runtimes: &Runtimes, watermark: Time) -> (Vec<u
     words[TIME as usize] = watermark;
     for (walker, settings) in runtimes.walker_settings(&process) {
         words[CHAIN_WALKERS as usize] |= u64::from(walker.has_chain) << walker.id;
+        words[WALKERS as usize] |= 1 << walker.id;
         if !settings.is_empty() {
             words[SETTINGS_STARTS as usize + usize::from(walker.id)] = words.len() as u64;
             words.extend(settings);
