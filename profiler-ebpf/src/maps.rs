@@ -2,6 +2,7 @@
 //! size.
 
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
+use bytemuck::Pod;
 use profiler_common::shared_table::Words;
 
 /// Reads `value` from memory, even where the compiler believes that it knows it.
@@ -9,6 +10,26 @@ use profiler_common::shared_table::Words;
 pub fn reload<T: Copy>(value: &T) -> T {
     // SAFETY: a reference is valid for reads.
     unsafe { core::ptr::read_volatile(value) }
+}
+
+/// A zero that the compiler does not join with its neighbours into a call of `memset`. A legacy entry program can have
+/// no function, and the verifier checks that one byte by byte.
+#[inline(always)]
+pub fn zero() -> u64 {
+    core::hint::black_box(0)
+}
+
+/// The start of `words` as a `T`. bytemuck would test the pointer's alignment, which the verifier does not allow.
+#[inline(always)]
+pub fn view<T: Pod>(words: &[u64]) -> Option<&T> {
+    // SAFETY: the words are large and aligned enough, and any bytes are a `T`.
+    (size_of::<T>() <= size_of_val(words) && align_of::<T>() <= 8).then(|| unsafe { &*words.as_ptr().cast() })
+}
+
+#[inline(always)]
+pub fn view_mut<T: Pod>(words: &mut [u64]) -> Option<&mut T> {
+    // SAFETY: as for `view`.
+    (size_of::<T>() <= size_of_val(words) && align_of::<T>() <= 8).then(|| unsafe { &mut *words.as_mut_ptr().cast() })
 }
 
 /// This CPU's value at `index`.

@@ -2,13 +2,14 @@
 
 use core::ffi::c_void;
 
+use bytemuck::Zeroable;
 use profiler_common::{
     config::Counter,
     process_table::{self, image_key},
     record::{Header, KIND_PREFETCH, MAX_KERNEL_FRAMES},
     shared_table::{self, Entry, Words},
     unwind::{Cursor, End},
-    walker::{Walker, WalkerSet},
+    walker::WalkerSet,
 };
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
     counters::count,
     dispatch::{self, ProgramType},
     kernel::{self, ARCH, Task, read},
-    maps::Shared,
+    maps::{Shared, zero},
     scratch::{Progress, Scratch, scratch},
     tables::PROCESSES,
     walk,
@@ -64,7 +65,7 @@ pub fn take(context: *mut c_void, program_type: ProgramType, trigger: Trigger) {
 pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
     let program_type = ProgramType::RawTracepoint;
     let (Some(scratch), task) = (scratch(program_type.slot()), Task::current()) else { return };
-    let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: 0, queued_weight: 0, in_kernel: true };
+    let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: zero(), queued_weight: 0, in_kernel: true };
     if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch) {
         dispatch::finish(context, program_type, scratch);
     }
@@ -75,13 +76,7 @@ pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
 fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
     describe(&mut scratch.record.header, task, trigger);
     scratch.record.length = 0;
-    scratch.progress = Progress {
-        is_walking: false,
-        next_walker: Walker::NATIVE.id,
-        chain_walkers: WalkerSet(0),
-        handovers: 0,
-        first_steerer: Walker::NATIVE.id,
-    };
+    scratch.progress = Progress::zeroed();
     let processes = Shared(&PROCESSES);
     let table = shared_table::find(&processes, scratch.record.header.image_key);
     scratch.table = table.unwrap_or(Entry { start: 0, words: 0 });
@@ -104,8 +99,7 @@ fn describe(header: &mut Header, task: Task, trigger: &Trigger) {
     header.cgroup_id = kernel::cgroup_id();
     header.comm = leader.field(config!(offsets.task_comm));
     header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
-    // With the zeros after it, the compiler would call `memset`, and a legacy entry program can have no function.
-    header.end = core::hint::black_box(End::Complete as u8);
+    header.end = End::Complete as u8 | zero() as u8;
     (header.table_time, header.copy_pages) = (0, 0);
     (header.kernel_frames, header.user_frames, header.walkers) = (0, 0, WalkerSet(0));
 }

@@ -7,7 +7,10 @@ use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{
     config::ProgramSlot,
     record::{COPY_PAGE_BYTES, Record, StackCopy},
-    runtimes::jit::{BUFFER_WORDS, SETTINGS_WORDS},
+    runtimes::{
+        interpreter::Workspace,
+        jit::{BUFFER_WORDS, SETTINGS_WORDS},
+    },
     shared_table::Entry,
     unwind::{Cursor, Memory},
     walker::{WalkerId, WalkerSet},
@@ -32,11 +35,13 @@ pub struct Scratch {
     pub stack: StackWindow,
     pub runtime: RuntimeState,
     pub copy: StackCopy,
+    pub interpreter: Workspace,
     pub record: Record,
 }
 
-/// What is left to do for the sample.
+/// What is left to do for the sample. The native walker's ID is 0.
 #[repr(C, align(8))]
+#[derive(bytemuck::Zeroable)]
 pub struct Progress {
     /// Whether the stack walk is still under way. Its position is `copy.cursor`.
     pub is_walking: bool,

@@ -1,8 +1,8 @@
-//! The runtimes that have a JIT compiler, in the guests that have them installed.
+//! The language runtimes, in the guests that have them installed.
 
 use std::path::Path;
 
-use profiler_tests::{Folded, get};
+use profiler_tests::{Folded, get, is_kernel_only};
 
 use crate::guest;
 use crate::systemd::service::{Service, url};
@@ -54,6 +54,55 @@ fn java_stubs() {
 fn node() {
     let profile = profile("node --single-threaded sources/runtimes/chain.js");
     assert_chain(&profile, "steady", "main > run > outer > middle > hot");
+}
+
+/// Checks that `command`, which is one of the programs `shapes`, has `chain` in its whole stacks.
+#[track_caller]
+fn assert_shape(command: &str, chain: &str) {
+    let script = format!("cp sources/runtimes/shapes.* .; SECONDS_OF_WARM_UP=12.0 SECONDS_OF_RUN=6.0 {command}");
+    let stacks = profile(&script).of("steady").filter(|stack| !is_kernel_only(stack) && !stack.contains("[scheduler]"));
+    let chain = format!(r"^ > [^\[].* > ... > {}", chain.replace("()", r" \(.*\)"));
+    println!("{command}: {:.3} of {}", stacks.share(&chain), stacks.total());
+    // An emulator spends far more of its time in the calls around the chain than a processor does.
+    stacks.assert_share(&chain, 0.9);
+}
+
+#[test]
+fn ruby() {
+    let chain = "Shop::Cart#sorted() > Enumerable#sort_by > ... > Array#map > block .* > Object#spin()";
+    assert_shape("ruby shapes.rb callback", chain);
+    assert_shape("ruby shapes.rb fibers", "Object#outer() > Shop::Cart.build() > Shop::Cart#middle()");
+}
+
+#[test]
+fn php() {
+    let compiled = "-d zend_extension=opcache -d opcache.enable_cli=1 -d opcache.jit_buffer_size=16M";
+    for flags in ["", compiled] {
+        let chain = "zend_execute > ... > Shop.callback() > array_map > Shop.Cart::price() > Shop.spin()";
+        assert_shape(&format!("/usr/bin/php?.? -n {flags} shapes.php callback"), chain);
+    }
+    assert_shape("/usr/bin/php?.? -n shapes.php fibers", "Shop.outer() > Shop.Cart::build()");
+}
+
+#[test]
+fn perl() {
+    assert_shape("perl shapes.pl callback", "perl_run > <main>() > ... > main::__ANON__() > main::spin()");
+}
+
+#[test]
+fn erlang() {
+    let erl = "erl -noshell +S 1 +sbwt none +sbwtdcpu none +sbwtdio none -s shapes main";
+    assert_shape(&format!("{erl} outer"), "shapes:outer/0() > shapes:middle/0() > shapes:spin/2()");
+    assert_shape(&format!("{erl} nif"), "shapes:repeat/2() > shapes:nif/0() > ... > burn");
+    assert_shape(&format!("{erl} guards"), "shapes:repeat/2() > shapes:guards/0()");
+}
+
+#[test]
+fn lua() {
+    for interpreter in ["lua5.4", "luajit", "luajit -joff"] {
+        let chain = r"<main>() > run() > shape() > resume > <function:\d+>() > produce() > spin()";
+        assert_shape(&format!("{interpreter} shapes.lua coroutines"), chain);
+    }
 }
 
 /// The guest gets the host's build of .NET.

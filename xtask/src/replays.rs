@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::install;
 use crate::shell::{Run, announce, build_executable, command, repository};
+use crate::tools::Tier;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +19,7 @@ pub struct Args {
 }
 
 pub fn record(args: Args) -> Result<()> {
-    install::apt(&["build-essential", "python3"])?;
+    install::test_tools(Tier::Ordinary)?;
     let mut build = command("cargo build --locked --profile checked --workspace --bin profilerd --features internals");
     let profilerd = build_executable(&mut build, "profilerd")?;
     for folder in fs::read_dir(repository().join("tests/replay"))? {

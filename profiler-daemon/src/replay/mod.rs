@@ -3,6 +3,7 @@
 
 mod dotnet;
 mod hotspot;
+mod interpreters;
 mod player;
 mod tests;
 mod v8;

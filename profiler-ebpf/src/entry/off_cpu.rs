@@ -24,7 +24,7 @@ use crate::{
     counters::count,
     dispatch::ProgramType,
     kernel::{self, Task, context_word},
-    maps::{local, of_thread},
+    maps::{local, of_thread, zero},
     rate_limit,
     sample::{self, Trigger},
     scope,
@@ -46,7 +46,7 @@ static ENDED_WAIT: PerCpuArray<EndedWait> = PerCpuArray::with_max_entries(1, 0);
 
 /// A thread's latest wait.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Wait {
     /// 0 while it runs or is out of scope.
     since: u64,
@@ -58,6 +58,13 @@ struct Wait {
     /// 0 when out of scope.
     pid: u32,
     kind: u32,
+}
+
+impl Wait {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { since: zero(), run_delay: zero(), scope_checked: zero(), resumed: zero(), ran: zero(), pid: 0, kind: 0 }
+    }
 }
 
 /// The wait of the thread that this CPU is switching to, if it is to be sampled.
@@ -109,8 +116,8 @@ fn begin_wait(context: *mut c_void, task: Task, state: u32, now: u64) {
         let _ = WAITS.remove(tid);
         return;
     }
-    let Some(wait) = of_thread(&WAITS, tid)
-        .or_else(|| WAITS.insert(tid, Wait::default(), 0).ok().and_then(|()| of_thread(&WAITS, tid)))
+    let Some(wait) =
+        of_thread(&WAITS, tid).or_else(|| WAITS.insert(tid, Wait::new(), 0).ok().and_then(|()| of_thread(&WAITS, tid)))
     else {
         return count(ProgramSlot::OffCpu, Counter::WaitTableFull);
     };

@@ -9,7 +9,7 @@ use profiler_common::{runtimes::jit, scramble, walker::WalkerId};
 use crate::{
     config::config,
     kernel::{Task, read},
-    maps::{global, reload},
+    maps::{global, reload, zero},
 };
 
 pub const SETTINGS_WORDS: usize = 23;
@@ -76,7 +76,7 @@ pub fn walkers_of_relatives() -> profiler_common::walker::WalkerSet {
 /// there are any.
 #[inline(always)]
 pub fn exchange(settings: &mut Settings, walker: WalkerId, words: usize, are_own: bool) -> bool {
-    settings[words..SETTINGS_WORDS].iter_mut().for_each(|word| *core::hint::black_box(word) = 0);
+    settings[words..SETTINGS_WORDS].iter_mut().for_each(|word| *word = zero());
     let Keys { fork, program, end_code } = Keys::of_current_process();
     let (fork, program) = (fork | u64::from(walker), program | u64::from(walker));
     if !are_own {

@@ -2,12 +2,12 @@
 
 use core::marker::PhantomData;
 
-use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::PerCpuArray};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use profiler_common::{
     arch::Arch,
-    config::{PROGRAM_SLOTS, ProgramSlot},
+    config::ProgramSlot,
     runtimes::{
-        interpreter::{self, Chain, InterpreterSteps, MAX_ADVANCES, Placement, Sampled, Workspace},
+        interpreter::{self, Chain, InterpreterSteps, MAX_ADVANCES, Placement, Sampled},
         memory::Process,
     },
     scramble,
@@ -19,7 +19,7 @@ use super::{inherited, steering};
 use crate::{
     config::config,
     kernel::{self, ARCH, Loop, Repeat, Task},
-    maps::local,
+    maps::{view, view_mut, zero},
     scratch::{RuntimeState, Scratch, scratch},
     walk::WalkerSteps,
     walk_cache::WalkCache,
@@ -29,9 +29,6 @@ use crate::{
 const EPOCH_SHIFT: u32 = 30;
 const PLACEMENT_WORDS: usize = size_of::<Placement>() / 8;
 
-#[map]
-static INTERPRETERS: PerCpuArray<Workspace> = PerCpuArray::with_max_entries(PROGRAM_SLOTS, 0);
-
 pub struct Interpreter<S>(PhantomData<S>);
 
 impl<S: InterpreterSteps> Interpreter<S> {
@@ -40,13 +37,13 @@ impl<S: InterpreterSteps> Interpreter<S> {
     #[inline(always)]
     fn parts(runtime: &mut RuntimeState) -> Option<(&Placement, &S::Target, &mut S::State)> {
         let (binary, target) = runtime.settings.split_at(PLACEMENT_WORDS);
-        Some((steering::view(binary)?, steering::view(target)?, steering::view_mut(&mut runtime.buffers)?))
+        Some((view(binary)?, view(target)?, view_mut(&mut runtime.buffers)?))
     }
 }
 
 impl<S: InterpreterSteps> WalkerSteps for Interpreter<S>
 where
-    Frames<S>: Repeat + for<'a> Loop<State<'a> = (&'a mut Scratch, &'a mut Workspace)>,
+    Frames<S>: Repeat + for<'a> Loop<State<'a> = &'a mut Scratch>,
 {
     const WALKER: Walker = S::WALKER;
 
@@ -75,12 +72,11 @@ where
     #[inline(always)]
     fn follow_chain(scratch: &mut Scratch, slot: ProgramSlot) {
         const { assert!(Self::SETTINGS_WORDS <= inherited::SETTINGS_WORDS) };
-        let Some(work) = local(&INTERPRETERS, slot as u32) else { return };
         let is_published = steering::load_settings(scratch, S::WALKER.id, Self::SETTINGS_WORDS);
         if !inherited::exchange(&mut scratch.runtime.settings, S::WALKER.id, Self::SETTINGS_WORDS, is_published) {
             return;
         }
-        let header = &scratch.record.header;
+        let (header, work) = (&scratch.record.header, &mut scratch.interpreter);
         work.walker = S::WALKER.id.into();
         work.epoch = scramble(header.image_key ^ scramble(header.time >> EPOCH_SHIFT ^ scratch.lost_samples << 40));
         work.thread_salt = scramble(bpf_get_current_pid_tgid());
@@ -89,10 +85,8 @@ where
         if scratch.progress.first_steerer != S::WALKER.id {
             work.steered.sp = 0;
         }
-        scratch.runtime.buffers[..size_of::<S::State>().div_ceil(8)]
-            .iter_mut()
-            .for_each(|word| *core::hint::black_box(word) = 0);
-        Frames::<S>::repeat((scratch, work), slot);
+        scratch.runtime.buffers[..size_of::<S::State>().div_ceil(8)].iter_mut().for_each(|word| *word = zero());
+        Frames::<S>::repeat(scratch, slot);
     }
 }
 
@@ -100,17 +94,17 @@ where
 pub struct Frames<S>(PhantomData<S>);
 
 impl<S: InterpreterSteps> Loop for Frames<S> {
-    type State<'a> = (&'a mut Scratch, &'a mut Workspace);
+    type State<'a> = &'a mut Scratch;
     const MAX_ITERATIONS: u32 = MAX_ADVANCES;
 
     #[inline(always)]
     fn find_state(slot: ProgramSlot) -> Option<Self::State<'static>> {
-        Some((scratch(slot)?, local(&INTERPRETERS, slot as u32)?))
+        scratch(slot)
     }
 
     #[inline(always)]
-    fn advance((scratch, work): &mut Self::State<'_>) -> bool {
-        let Scratch { runtime, copy, record, .. } = scratch;
+    fn advance(scratch: &mut Self::State<'_>) -> bool {
+        let Scratch { runtime, interpreter: work, copy, record, .. } = scratch;
         let Some((binary, target, state)) = Interpreter::<S>::parts(runtime) else { return false };
         let mut chain = Chain { process: Current, binary, registers: &copy.registers, work, record };
         interpreter::advance::<S>(target, state, &mut chain)

@@ -9,7 +9,12 @@ use profiler_common::{
 };
 
 use super::steering;
-use crate::{scratch::Scratch, walk::WalkerSteps, walk_cache::WalkCache};
+use crate::{
+    maps::{view, view_mut},
+    scratch::Scratch,
+    walk::WalkerSteps,
+    walk_cache::WalkCache,
+};
 
 pub struct Jit<J>(PhantomData<J>);
 
@@ -30,12 +35,7 @@ impl<J: JitSteps> WalkerSteps for Jit<J> {
             J::WALKER.id,
             #[inline(always)]
             |runtime, thread, cursor| {
-                Some(J::step(
-                    steering::view(&runtime.settings)?,
-                    steering::view_mut(&mut runtime.buffers)?,
-                    thread,
-                    cursor,
-                ))
+                Some(J::step(view(&runtime.settings)?, view_mut(&mut runtime.buffers)?, thread, cursor))
             },
         )
     }

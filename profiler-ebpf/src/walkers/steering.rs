@@ -1,6 +1,5 @@
 //! What the walkers of JITs and of interpreters share: their settings, and the thread that their steps see.
 
-use bytemuck::Pod;
 use profiler_common::{
     arch::{Arch, Registers},
     item,
@@ -34,17 +33,6 @@ pub fn load_settings(scratch: &mut Scratch, walker: WalkerId, words: usize) -> b
         }
         table.is_intact(&processes, scratch.record.header.image_key)
     })
-}
-
-/// The start of `words` as a `T`.
-#[inline(always)]
-pub fn view<T: Pod>(words: &[u64]) -> Option<&T> {
-    bytemuck::try_from_bytes(bytemuck::cast_slice::<_, u8>(words).get(..size_of::<T>())?).ok()
-}
-
-#[inline(always)]
-pub fn view_mut<T: Pod>(words: &mut [u64]) -> Option<&mut T> {
-    bytemuck::try_from_bytes_mut(bytemuck::cast_slice_mut::<_, u8>(words).get_mut(..size_of::<T>())?).ok()
 }
 
 /// Takes a runtime's step from the cursor, and adds the frame that it has identified.

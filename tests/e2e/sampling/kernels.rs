@@ -21,15 +21,19 @@ fn doctor_says_which_programs_were_chosen_and_why() {
 }
 
 #[test]
-fn a_modern_kernel_gets_the_walker_of_a_runtime_only_once_that_runs() {
+fn the_kernel_gets_the_walker_of_a_runtime_only_once_that_runs() {
+    ["modern", "legacy"].into_iter().for_each(assert_walkers_come_on_demand);
+}
+
+fn assert_walkers_come_on_demand(programs: &str) {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 $PROGRAMS/chain.c -o app");
-    let daemon = Daemon::builder(&scratch).env("PROFILERD_BPF", "modern").start();
+    let daemon = Daemon::builder(&scratch).env("PROFILERD_BPF", programs).start();
     let walkers = |daemon: &Daemon| {
         let ids = format!("grep -hs ^prog_id /proc/{}/fdinfo/* | cut -f2", daemon.process.pid());
         let programs = scratch.sh(&format!("for id in $({ids}); do bpftool prog show id $id; done"));
-        let all = ["native", "python", "hotspot", "v8", "dotnet"];
-        all.into_iter().filter(|walker| programs.contains(&format!("name {walker}_"))).collect::<Vec<_>>()
+        let all = "native python hotspot v8 dotnet ruby php perl beam lua luajit all";
+        all.split(' ').filter(|walker| programs.contains(&format!("name {walker}_"))).collect::<Vec<_>>()
     };
     daemon.sh("./app 300");
     daemon.wait_rounds(1);

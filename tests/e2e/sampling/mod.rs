@@ -6,6 +6,7 @@ mod files;
 mod helpers;
 #[cfg(feature = "full")]
 mod install;
+mod interpreters;
 mod java;
 mod jit;
 mod kernels;

@@ -9,8 +9,7 @@ const SHAPES: &str = "$PROGRAMS/runtimes/shapes.py";
 const CHAIN: &str = "outer() > Base.middle() > spin()";
 const SHARE: f64 = 0.95;
 
-#[cfg(feature = "full")]
-fn conda(minor: u8) -> String {
+fn conda(minor: &str) -> String {
     format!("{}/bin/python3.{minor}", profiler_tests::conda_environment(&format!("python-3.{minor}")).display())
 }
 
@@ -93,10 +92,41 @@ fn reused_code_objects(python: &str) {
     assert!((1000..1400).filter(is_seen).count() > 360, "{profile}");
 }
 
+fn cancellations(python: &str) {
+    // 3.9 does not link the frames of the awaiters in.
+    let awaiter = if python.ends_with("3.9") { "" } else { "wait_for_it() > " };
+    let profile = record(&Scratch::new(), &[], python, "cancelled");
+    profile
+        .assert_share(&chain(&format!(r"(Handle.)?_run \(.* > [^(\n]+ > ... > {awaiter}clean_up() > spin()")), SHARE);
+    profile.assert_absent(&chain(r"wait_for_it() > [^(\n]+"));
+}
+
+fn subinterpreters(python: &str) {
+    let inner = record(&Scratch::new(), &[], python, "subinterpreter").holding(r"inner \(<.*");
+    inner.assert_share(
+        &chain(r"^ > _start > ... > steady() > subinterpreter() > ... > <module> \(<.* > inner .*"),
+        SHARE,
+    );
+}
+
+fn thread_names(python: &str) {
+    let scratch = Scratch::new();
+    scratch.sh(&format!("$PROFILER record -F 499 -o all.pb.gz -- {python} {SHAPES} named_threads"));
+    for (name, calls) in
+        [("größe", "Base.middle() > ... > spin()"), ("a name of more than fifteen bytes", "(Thread.)?run .* > spin()")]
+    {
+        let profile = Folded::parse(
+            &scratch.sh(&format!(r#"$PROFILER report all.pb.gz --format folded --match '{{thread="{name}"}}'"#)),
+        );
+        assert!(profile.total() > 50, "{profile}");
+        profile.assert_share(&chain(calls), SHARE);
+    }
+}
+
 macro_rules! on_interpreter {
     ($module:ident, $python:expr) => {
         on_interpreter!($module, $python, calls_and_native_code lines threads_and_forks generators_and_constructors
-            names_in_any_script deep_stacks reused_code_objects);
+            names_in_any_script deep_stacks reused_code_objects cancellations subinterpreters thread_names);
     };
     ($module:ident, $python:expr, $($check:ident)*) => {
         mod $module {
@@ -110,18 +140,62 @@ macro_rules! on_interpreter {
 }
 
 on_interpreter!(debian, *DEBIAN);
+on_interpreter!(conda_3_14_alone, conda("14"), cancellations subinterpreters thread_names);
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_14, conda(14));
+on_interpreter!(conda_3_15, conda("15"));
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_13, conda(13));
+on_interpreter!(conda_3_14_free_threaded, conda("14t"));
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_12, conda(12));
+on_interpreter!(conda_3_13_free_threaded, conda("13t"));
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_11, conda(11));
+on_interpreter!(conda_3_14, conda("14"));
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_10, conda(10));
+on_interpreter!(conda_3_13, conda("13"));
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_9, conda(9));
+on_interpreter!(conda_3_12, conda("12"));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_11, conda("11"));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_10, conda("10"));
+#[cfg(feature = "full")]
+on_interpreter!(conda_3_9, conda("9"));
+
+#[test]
+fn a_greenlet_is_a_root() {
+    let profile = record(&Scratch::new(), &[], DEBIAN, "greenlets");
+    profile.assert_share(&chain(r"^ > .*greenlet.* > ... > greenlets.<locals>.job() > spin()"), SHARE);
+}
+
+#[test]
+fn the_trampolines_for_perf_are_left_out() {
+    for minor in if cfg!(feature = "full") { &["12", "13", "14", "15"][..] } else { &["14"] } {
+        let python =
+            format!(r#"unshare --mount sh -c 'mount -t tmpfs none /tmp; exec "$@"' - {} -X perf"#, conda(minor));
+        let profile = record(&Scratch::new(), &[], &python, "outer");
+        profile.assert_share(&chain(&format!("^ > _start > ... > <module>() > steady() > {CHAIN}")), SHARE);
+    }
+}
+
+#[test]
+fn a_stripped_program_with_a_static_libpython() {
+    let scratch = Scratch::new();
+    scratch.sh("cc -s -no-pie $PROGRAMS/runtimes/embed.c $(/usr/bin/python3-config --configdir)/libpython3*[0-9].a \
+        -lexpat -lz -lm -o python");
+    // It exports nothing, so it cannot load the modules that `shapes.py` needs.
+    let recording = scratch.record(&[], "PYTHONHOME=/usr ./python $PROGRAMS/runtimes/chain.py");
+    recording.holding("hot .*").assert_share(r"__libc_start_main > ... > <module> .* > outer .* > ... > hot .*", SHARE);
+    recording.assert_share("hot .*", 0.6);
+}
+
+#[test]
+fn a_script_that_lives_for_30_milliseconds() {
+    let scratch = Scratch::new();
+    let source = "import time\ndef brief():\n  while time.process_time() < 0.03: sum(range(1000))\nbrief()";
+    scratch.write("script", format!("#!{DEBIAN} -S\n{source}"));
+    let record = || Folded::parse(&scratch.sh("chmod +x script; $PROFILER record -F 997 -- ./script"));
+    let shares: Vec<_> = (0..5).map(|_| record().share(r"brief \(.*script\)")).collect();
+    assert!(shares.iter().filter(|share| **share > 0.2).count() >= 3, "{shares:?}");
+}
 
 #[test]
 fn a_program_that_links_libpython() {

@@ -2,3 +2,4 @@
 //! starved.
 
 mod memory;
+mod runtimes;

@@ -1,5 +1,6 @@
-/* The native function of shapes.erl. */
+/* The native functions of shapes.erl. */
 #include <erl_nif.h>
+#include <unistd.h>
 
 __attribute__((noinline)) static long add_up(long count) {
     volatile long total = 0;
@@ -13,5 +14,10 @@ static ERL_NIF_TERM burn(ErlNifEnv *env, int count, const ERL_NIF_TERM arguments
     return enif_make_long(env, add_up(rounds));
 }
 
-static ErlNifFunc functions[] = {{"burn", 1, burn, 0}};
+static ERL_NIF_TERM doze(ErlNifEnv *env, int count, const ERL_NIF_TERM arguments[]) {
+    (void)arguments;
+    return enif_make_long(env, usleep(20000) + count);
+}
+
+static ErlNifFunc functions[] = {{"burn", 1, burn, 0}, {"doze", 0, doze, 0}};
 ERL_NIF_INIT(shapes, functions, NULL, NULL, NULL, NULL)

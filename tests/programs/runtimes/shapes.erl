@@ -1,6 +1,7 @@
 %% erl -s shapes main SHAPE: repeats one shape of stack. After a warm-up the process is called `steady`.
 -module(shapes).
--export([main/1, outer/0, native/0, nif/0, callback/0, guards/0, processes/0, deep/0, churn/0, odd/0, even/0]).
+-export([main/1, outer/0, native/0, nif/0, sleeps/0, callback/0, guards/0, processes/0, deep/0, churn/0]).
+-export([odd/0, even/0]).
 
 spin(0, Total) -> Total;
 spin(Count, Total) -> spin(Count - 1, Total + Count rem 7). % the loop
@@ -15,6 +16,8 @@ native() -> byte_size(erlang:md5(binary:copy(<<"0123456789abcdef">>, 50000))) + 
 
 burn(_Count) -> erlang:nif_error(not_loaded).
 nif() -> burn(200000) + 1.
+doze() -> erlang:nif_error(not_loaded).
+sleeps() -> doze() + 1.
 
 callback() -> length(lists:map(fun(Item) -> middle() + Item end, [1])).
 
@@ -31,8 +34,8 @@ recurse(0) -> spin(2000000, 0);
 recurse(Depth) -> recurse(Depth - 1) + 1.
 deep() -> recurse(900) + 1.
 
-odd() -> spin(3000000, 0) + 1.
-even() -> spin(3000000, 0) + 1.
+odd() -> spin(4000000, 0) + 1.
+even() -> spin(4000000, 0) + 1.
 
 %% Each module has the same name and size, and is purged so that the next gets its memory.
 churn() ->
@@ -56,7 +59,7 @@ run(Shape, Variable, Default) ->
     repeat(Shape, erlang:monotonic_time(millisecond) + round(Seconds * 1000)).
 
 main([Shape]) ->
-    Shape == nif andalso erlang:load_nif("./nif", 0),
+    (Shape == nif orelse Shape == sleeps) andalso erlang:load_nif("./nif", 0),
     run(Shape, "SECONDS_OF_WARM_UP", "0.5"),
     file:write_file("/proc/self/comm", "steady"),
     run(Shape, "SECONDS_OF_RUN", "0.7"),

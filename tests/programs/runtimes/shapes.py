@@ -230,7 +230,7 @@ def call_process(name: str) -> None:
 def steady(shape: str) -> None:
     if shape == "greenlets":
         importlib.import_module("gevent")
-    spin(float(os.environ.get("SECONDS_OF_WARM_UP", "0.3")))
+    spin(float(os.environ.get("SECONDS_OF_WARM_UP", "0.4")))
     call_process("steady")
     if shape == "native":
         outer(compress)

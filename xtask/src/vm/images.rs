@@ -13,7 +13,7 @@ use crate::shell::{Run, announce, as_root, target};
 const MODULES: &str = "brd loop";
 const SMALL_ROOT: &str = "bash,busybox,coreutils,libgcc-s1,python3-minimal,util-linux";
 const SYSTEMD_ROOT: &str = "busybox,python3-minimal,systemd";
-const RUNTIMES: &str = "default-jre-headless,nodejs";
+const RUNTIMES: &str = "default-jre-headless,erlang-base,lua5.4,luajit,nodejs,perl,php-cli,ruby";
 
 /// Packs the root `$1` as an initramfs. It leaves out files that no check reads, and the `policy-rc.d` with which
 /// mmdebstrap stops packages from starting their services.

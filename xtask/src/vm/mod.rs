@@ -54,7 +54,7 @@ enum Guest {
     /// Linux 5.10 with systemd
     #[value(name = "systemd-5.10")]
     SystemdLinux5_10,
-    /// Linux 5.10 with systemd, and the runtimes that have a JIT compiler
+    /// Linux 5.10 with systemd, and the language runtimes
     Runtimes,
     /// Linux 6.1 on arm64, with those runtimes
     RuntimesArm64,

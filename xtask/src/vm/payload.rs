@@ -79,7 +79,9 @@ pub fn initramfs(
 /// Debian has no .NET, so an x86-64 guest gets the runtime of the host's tests.
 fn add_managed_programs(machine: &Machine, guest: &Path) -> Result<()> {
     install::test_tools(Tier::Ordinary)?;
-    let mut script = "javac --release 8 -d . sources/runtimes/java/*.java".to_owned();
+    let nif = "-shared -fPIC -I/usr/lib/erlang/usr/include sources/runtimes/nif.c -o nif.so";
+    machine.cc().args(nif.split(' ')).current_dir(guest).run()?;
+    let mut script = "javac --release 8 -d . sources/runtimes/java/*.java; erlc sources/runtimes/shapes.erl".to_owned();
     if machine.name == X86_64.name {
         script += r#"
             sources/runtimes/dotnet/build.sh "$ROOT" shapes Shapes.cs

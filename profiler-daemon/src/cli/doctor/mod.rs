@@ -150,7 +150,9 @@ fn sandbox(warnings: &[String]) -> Result<String> {
 /// A daemon loads each walker only when it sees that runtime, so a refusal would otherwise show only then.
 fn load_walkers(options: &Options) -> Result<String> {
     let (mut sampler, _) = Sampler::start(&options.sampler_settings())?;
-    RUNTIMES.iter().try_for_each(|runtime| sampler.walker_loader().load_now(runtime.walker()))?;
+    let mut load = |walker| sampler.walker_loader().load_now(walker).err().map(|error| format!("{error:#}"));
+    let refusals: Vec<_> = RUNTIMES.iter().filter_map(|runtime| load(runtime.walker())).collect();
+    ensure!(refusals.is_empty(), "{}", refusals.join("; "));
     let names: Vec<_> = RUNTIMES.iter().map(|runtime| runtime.walker().name).collect();
     Ok(format!("these load: {}", names.join(", ")))
 }

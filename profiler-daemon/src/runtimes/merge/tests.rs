@@ -5,13 +5,15 @@ use super::*;
 
 const WALKER: WalkerId = 3;
 
-/// Both lists are leaf first. In `native`, `L`, `e`, `h`, `i` and `x` are frames with the five roles, and a final `!`
-/// marks a stack that was cut. In `chain`, a digit is a frame, `.` the root, `|` an entry without a stack pointer, and
+/// Both lists are leaf first. In `native`, `L`, `e`, `p`, `h`, `i`, `g` and `x` are frames with the roles, and a final
+/// `!` marks a stack that was cut. In `chain`, a digit is a frame, `.` the root, `|` an entry without a stack pointer, and
 /// the letters from `A` are entries that lie in the first, second, … machine frame.
 fn merged(native: &str, chain: &str) -> String {
     let role = |letter| match letter {
         'L' => Role::Loop,
         'e' => Role::LoopEntry,
+        'p' => Role::LoopPart,
+        'g' => Role::CoroutineRoot,
         'h' => Role::CallHelper,
         'i' => Role::Runtime,
         _ => Role::Other,
@@ -84,8 +86,23 @@ fn a_handler_and_its_caller_are_one_call() {
 }
 
 #[test]
-fn a_greenlet_is_matched_from_its_leaf() {
-    assert_eq!(merged("LhxLx", "12|."), "12hxLx");
+fn a_greenlet_is_matched_from_its_leaf_and_ends_at_its_entry() {
+    assert_eq!(merged("LhgggiLx", "12|."), "12hg");
+    assert_eq!(merged("LhgLi!", "12A."), "12hg");
+    assert_eq!(merged("gLx", "1|."), "g1x");
+}
+
+#[test]
+fn the_parts_of_a_loop_are_left_out_unless_another_library_called_them() {
+    assert_eq!(merged("hppLhpLx", "1|2|."), "h12x");
+    assert_eq!(merged("pxpLx", "1|."), "px1x");
+    assert_eq!(merged("pLhpLx", "1|."), "Lh1x");
+}
+
+#[test]
+fn the_outermost_frames_are_in_the_outermost_loop() {
+    assert_eq!(merged("hLhLhLx", "1|2|."), "h12x");
+    assert_eq!(merged("xLhLxLx", "1|2|."), "x1hLx2x");
 }
 
 #[test]
@@ -108,7 +125,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn every_interpreted_frame_is_kept_in_order(native in "[Lehix]{0,9}!?", chain in "[1-9A-K|]{0,12}[.]?") {
+    fn every_interpreted_frame_is_kept_in_order(native in "[Lephigx]{0,9}!?", chain in "[1-9A-K|]{0,12}[.]?") {
         let digits = |text: &str| text.chars().filter(char::is_ascii_digit).collect::<String>();
         prop_assert_eq!(digits(&merged(&native, &chain)), digits(&chain));
     }

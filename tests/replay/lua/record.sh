@@ -1,0 +1,3 @@
+#!/bin/sh
+cp "$PROGRAMS"/runtimes/shapes.* .
+exec env -i SECONDS_OF_WARM_UP=0.3 SECONDS_OF_RUN=0.15 /usr/bin/lua5.4 shapes.lua coroutines
