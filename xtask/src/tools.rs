@@ -92,7 +92,9 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Conda { name: "dotnet", packages: &["dotnet-sdk=10"] }),
     (Full, Conda { name: "dotnet-9", packages: &["dotnet-sdk=9"] }),
     (Full, Conda { name: "dotnet-8", packages: &["dotnet-sdk=8"] }),
-    (Ordinary, Apt(&["ruby", "perl", "erlang-base", "erlang-dev", "lua5.3", "lua5.4", "luajit"])),
+    (Ordinary, Apt(&["ruby", "perl", "erlang-base", "erlang-dev", "lua5.3", "lua5.4"])),
+    // In Debian 12, nginx needs this fork of LuaJIT, which conflicts with the original.
+    (Ordinary, Command { name: "luajit", package: "luajit2" }),
     (Ordinary, Apt(&["php-cli", "php-fpm", "libfcgi-bin", "libapache2-mod-php", "nginx", "libnginx-mod-http-lua"])),
     (Full, Apt(&["dokuwiki", "elixir", "perl-doc", "wrk"])),
     (Full, Conda { name: "ruby-3.1", packages: &["ruby=3.1"] }),

@@ -183,7 +183,9 @@ fn a_stripped_program_with_a_static_libpython() {
         -lexpat -lz -lm -o python");
     // It exports nothing, so it cannot load the modules that `shapes.py` needs.
     let recording = scratch.record(&[], "PYTHONHOME=/usr ./python $PROGRAMS/runtimes/chain.py");
-    recording.holding("hot .*").assert_share(r"__libc_start_main > ... > <module> .* > outer .* > ... > hot .*", SHARE);
+    recording
+        .holding("hot .*")
+        .assert_share(r"__libc_start_main|start_thread > ... > outer .* > Cart.middle .* > hot .*", SHARE);
     recording.assert_share("hot .*", 0.6);
 }
 

@@ -25,9 +25,8 @@ fn calls(erlang: &Shapes) {
 
 fn native_code(erlang: &Shapes) {
     erlang.assert_shape("nif", "shapes:repeat/2() > shapes:nif/0() > ... > burn > add_up");
-    erlang.record(&[], "native").holding("MD5.*|.*md5.*").assert_share(&erlang.chain("shapes:native/0()"), SHARE);
-    let comparisons = erlang.record(&[], "guards").holding("erts_cmp_compound");
-    comparisons.assert_share(&erlang.chain("shapes:guards/0() > shapes:compare/3() > erts_cmp_compound"), SHARE);
+    erlang.assert_callers("native", "shapes:repeat/2() > shapes:native/0() > ...", "MD5.*|.*md5.*");
+    erlang.assert_callers("guards", "shapes:guards/0() > shapes:compare/3()", "erts_cmp_compound");
 }
 
 fn lines(erlang: &Shapes) {
@@ -60,9 +59,10 @@ fn waits_in_a_nif() {
 }
 
 #[test]
-fn frame_pointers_change_nothing() {
+fn frame_pointers_and_a_perf_map_change_nothing() {
     let mut erlang = erlang("/usr/bin");
-    erlang.command = erlang.command.replace("-noshell", "-noshell +JPperf fp");
+    let own_tmp = r#"unshare --mount sh -c 'mount --bind . /tmp; exec "$@"' -"#;
+    erlang.command = format!("{own_tmp} {}", erlang.command.replace("-noshell", "-noshell +JPperf map"));
     erlang.assert_shape("outer", &format!("shapes:repeat/2() > {CHAIN}"));
     erlang.assert_shape("nif", "shapes:repeat/2() > shapes:nif/0() > ... > burn > add_up");
 }

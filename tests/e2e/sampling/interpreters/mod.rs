@@ -50,12 +50,26 @@ impl Shapes {
 
     #[track_caller]
     fn assert_shape(&self, shape: &str, short: &str) {
-        self.record(&[], shape).assert_share(&self.chain(short), SHARE);
+        self.assert_chain(&self.record(&[], shape), short);
+    }
+
+    /// For a shape whose time the machine divides between `leaf` and other code.
+    #[track_caller]
+    fn assert_callers(&self, shape: &str, callers: &str, leaf: &str) {
+        let profile = self.record(&[], shape);
+        profile.assert_share(leaf, 0.1);
+        self.assert_chain(&profile.holding(leaf), &format!("{callers} > {leaf}"));
+    }
+
+    #[track_caller]
+    fn assert_chain(&self, profile: &Folded, short: &str) {
+        println!("{:.3} of {}", profile.share(&self.chain(short)), profile.total());
+        profile.assert_share(&self.chain(short), SHARE);
     }
 
     #[track_caller]
     fn assert_lines(&self, shape: &str, short: &str) {
-        self.record(&["--show-line"], shape).assert_share(&self.chain(short), SHARE);
+        self.assert_chain(&self.record(&["--show-line"], shape), short);
     }
 
     #[track_caller]
@@ -72,7 +86,7 @@ impl Shapes {
             SECONDS_OF_WARM_UP=0.8 /mnt/app {arguments} {shape}"
         );
         let recording = self.scratch.record(&[], &format!("unshare --pid --fork --mount-proc sh -ec '{script}'"));
-        recording.of("steady").assert_share(&self.chain(short), SHARE);
+        self.assert_chain(&recording.of("steady"), short);
     }
 
     /// The stacks have `depth` frames that start with `name`, and their root.

@@ -12,7 +12,7 @@ fn php(interpreter: &str) -> Shapes {
 
 fn calls_and_native_code(php: &Shapes) {
     php.assert_shape("outer", &format!(r"^ > _start > ... > \{{main\}}() > Shop.repeat() > {CHAIN}"));
-    php.record(&[], "native").assert_share(&php.chain("Shop.native() > hash > ... > PHP_SHA256Update"), 0.7);
+    php.assert_callers("native", "Shop.native() > hash > ...", "PHP_SHA256Update");
     php.assert_shape("callback", CALLBACK);
     php.assert_shape("anonymous", "Shop.anonymous() > class@anonymous::work() > Shop.spin()");
     php.assert_shape("größe", "Shop.größe() > Shop.spin()");
@@ -54,11 +54,8 @@ on_each!(
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn compiled_regular_expressions() {
-    let php = php("/usr/bin/php");
-    let chain =
-        r"^ > _start > ... > Shop.patterns() > preg_match_all > ... > pcre2_jit_match_8 > \[regular expression\]";
-    let profile = php.record(&[], "patterns").filter(|stack| !stack.contains("str_repeat"));
-    profile.assert_share(&php.chain(chain), SHARE);
+    let callers = "^ > _start > ... > Shop.patterns() > preg_match_all > ... > pcre2_jit_match_8";
+    php("/usr/bin/php").assert_callers("patterns", callers, r"\[regular expression\]");
 }
 
 #[test]

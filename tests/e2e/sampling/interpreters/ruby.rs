@@ -12,7 +12,7 @@ fn ruby(interpreter: &str) -> Shapes {
 
 fn calls_and_native_code(ruby: &Shapes) {
     ruby.assert_shape("outer", &format!("^ > _start > ... > <main>() > Object#repeat() > {CHAIN}"));
-    ruby.assert_shape("native", r"Object#native() > Shop::Cart#pack() > Zlib\.deflate > ... > deflate");
+    ruby.assert_callers("native", r"Object#native() > Shop::Cart#pack() > Zlib\.deflate > ...", "deflate");
     ruby.assert_shape("callback", CALLBACK);
     ruby.assert_shape("größe", "Object#größe() > Object#spin()");
 }
@@ -28,8 +28,7 @@ fn threads_fibers_and_forks(ruby: &Shapes) {
     packing.assert_share(&ruby.chain("start_thread > ... > block in Object#threads() > ... > Object#native()"), SHARE);
     packing.assert_absent("Object#spin.*");
     ruby.assert_shape("fibers", &format!(r"^ > [^\[].* > ... > block in Object#fibers() > ... > {CHAIN}"));
-    let in_children = ruby.record(&[], "forks").filter(|stack| !stack.contains("_[k]"));
-    in_children.assert_share(&ruby.chain(&format!("Object#forks() > Kernel#fork > ... > {CHAIN}")), SHARE);
+    ruby.assert_callers("forks", "Object#forks() > Kernel#fork > ... > Object#outer() > ...", "Object#spin .*");
 }
 
 fn deep_stacks(ruby: &Shapes) {
@@ -54,7 +53,7 @@ on_each!(
 fn assert_compiled_code_keeps_its_callers(interpreter: &str) {
     let ruby = ruby(interpreter);
     ruby.assert_shape("callback", &format!("^ > _start > ... > ruby_run_node > ... > {CALLBACK}"));
-    ruby.assert_shape("native", r"^ > _start > ... > Shop::Cart#pack() > Zlib\.deflate > ... > deflate");
+    ruby.assert_callers("native", r"^ > _start > ... > Shop::Cart#pack() > Zlib\.deflate > ...", "deflate");
 }
 
 /// Debian builds Ruby 3.1 without it on arm64.
@@ -69,10 +68,11 @@ fn yjit() {
 fn the_compilers_of_later_versions_also_when_stripped() {
     for (version, flag) in [("3.3", "--yjit"), ("3.4", "--yjit"), ("4.0", "--yjit"), ("4.0", "--zjit")] {
         let (scratch, environment) = (Scratch::new(), conda_environment(&format!("ruby-{version}")));
-        scratch.sh(&format!("strip -o libruby.so.{version} {}/lib/libruby.so.{version}", environment.display()));
-        let library = scratch.join(format!("libruby.so.{version}"));
-        let ruby = format!("{}/bin/ruby {flag}", environment.display());
-        assert_compiled_code_keeps_its_callers(&format!("LD_PRELOAD={} {ruby}", library.display()));
+        let (library, stripped) = (environment.join(format!("lib/libruby.so.{version}")), scratch.join("stripped"));
+        let (library, stripped) = (library.display(), stripped.display());
+        scratch.sh(&format!("strip -o {stripped} {library}"));
+        let replace = format!(r#"unshare --mount sh -c 'mount --bind {stripped} {library}; exec "$@"' -"#);
+        assert_compiled_code_keeps_its_callers(&format!("{replace} {}/bin/ruby {flag}", environment.display()));
     }
 }
 

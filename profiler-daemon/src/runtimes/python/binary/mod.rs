@@ -19,7 +19,7 @@ const OTHER_SYMBOLS: [&str; 6] =
     [EVALUATION_LOOP, "_PyRuntime", "Py_Version", "Py_NewRef", "PyCMethod_New", "_Py_NegativeRefcount"];
 
 /// What lies between two calls of the loop when one Python function calls another.
-const CALL_HELPERS: [&str; 18] = [
+const CALL_HELPERS: [&str; 21] = [
     "PyObject_Call",
     "PyObject_Vectorcall",
     "PyVectorcall_Call",
@@ -29,8 +29,11 @@ const CALL_HELPERS: [&str; 18] = [
     "_PyEval_Vector",
     "_PyFunction_Vectorcall",
     "_PyObject_Call",
+    "_PyObject_VectorcallPrepend",
     "_PyObject_VectorcallTstate",
     "_PyVectorcall_Call",
+    "_Py_VectorCallInstrumentation_StackRefSteal",
+    "_Py_VectorCall_StackRefSteal",
     "PyIter_Send",
     "_PyGen_Send",
     "call_function",
