@@ -60,7 +60,9 @@ fn node() {
 #[track_caller]
 fn assert_shape(command: &str, chain: &str) {
     let script = format!("cp sources/runtimes/shapes.* .; SECONDS_OF_WARM_UP=12.0 SECONDS_OF_RUN=6.0 {command}");
-    let stacks = profile(&script).of("steady").filter(|stack| !is_kernel_only(stack) && !stack.contains("[scheduler]"));
+    let stacks = profile(&script)
+        .of("steady")
+        .filter(|stack| !is_kernel_only(stack) && !stack.contains("[emulator];erts_schedule"));
     let chain = format!(r"^ > [^\[].* > ... > {}", chain.replace("()", r" \(.*\)"));
     println!("{command}: {:.3} of {}", stacks.share(&chain), stacks.total());
     // An emulator spends far more of its time in the calls around the chain than a processor does.

@@ -13,7 +13,7 @@ type Linter = fn() -> Result<()>;
 
 /// Runs all the linters, so that one run shows every problem.
 pub fn run() -> Result<()> {
-    let linters: [(&str, Linter); 8] = [
+    let linters: [(&str, Linter); 9] = [
         ("imports", imports::check),
         ("rustfmt", rustfmt),
         ("clippy", clippy),
@@ -22,6 +22,7 @@ pub fn run() -> Result<()> {
         ("gofmt and go vet", go),
         ("shellcheck", shellcheck),
         ("ruff", ruff),
+        ("the linters of the interpreters' test programs", scripts),
     ];
     let mut failed = Vec::new();
     for (name, lint) in linters {
@@ -109,4 +110,17 @@ fn ruff() -> Result<()> {
             .run()?;
     }
     Ok(())
+}
+
+fn scripts() -> Result<()> {
+    install::apt(&["erlang-base", "libperl-critic-perl", "lua-check", "php-codesniffer", "php-xml", "rubocop"])?;
+    let linters = [
+        ("*.erl", "erlc -Werror +strong_validation"),
+        ("*.lua", "luacheck --quiet --allow-defined-top"),
+        // Each program is one file, which both defines functions and runs them.
+        ("*.php", "phpcs -q --standard=PSR12 --exclude=PSR1.Files.SideEffects"),
+        ("*.pl", "perlcritic --quiet"),
+        ("*.rb", "rubocop --lint --cache false --disable-pending-cops --format quiet"),
+    ];
+    linters.into_iter().try_for_each(|(pattern, linter)| command(linter).args(files(pattern)?).run())
 }

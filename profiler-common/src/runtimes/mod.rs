@@ -3,6 +3,7 @@
 pub mod interpreter;
 pub mod jit;
 pub mod memory;
+pub mod pcre;
 
 pub mod beam;
 pub mod dotnet;

@@ -218,7 +218,10 @@ impl Runtimes {
         for (walker, instance) in self.instances(process) {
             let claim = instance.claim();
             ranges.extend(claim.ranges.into_iter().map(|range| (range, walker.id)));
-            fallback = fallback.or(claim.takes_generated_code.then_some(walker.id));
+            // An interpreter's frames are in its chain anyway, but a JIT's are only in its code.
+            if claim.takes_generated_code && (fallback.is_none() || !walker.has_chain) {
+                fallback = Some(walker.id);
+            }
         }
         ranges.sort_unstable_by_key(|(range, _)| range.start);
         // The ranges come from untrusted input.

@@ -54,10 +54,8 @@ where
 
     #[inline(always)]
     fn step(scratch: &mut Scratch, cache: &mut WalkCache) -> Result<Cursor, End> {
-        if scratch.progress.first_steerer == Walker::NATIVE.id {
-            (scratch.progress.first_steerer, scratch.runtime.first_steered) = (S::WALKER.id, scratch.copy.cursor);
-        }
-        steering::step(
+        let length = scratch.record.length;
+        let caller = steering::step(
             scratch,
             cache,
             S::WALKER.id,
@@ -66,7 +64,12 @@ where
                 let (binary, target, _) = Self::parts(runtime)?;
                 Some(S::step(target, binary, thread, cursor))
             },
-        )
+        );
+        // A frame that the step has named is not the interpreter's own.
+        if scratch.progress.first_steerer == Walker::NATIVE.id && scratch.record.length == length {
+            (scratch.progress.first_steerer, scratch.runtime.first_steered) = (S::WALKER.id, scratch.copy.cursor);
+        }
+        caller
     }
 
     #[inline(always)]
@@ -78,7 +81,9 @@ where
         }
         let (header, work) = (&scratch.record.header, &mut scratch.interpreter);
         work.walker = S::WALKER.id.into();
-        work.epoch = scramble(header.image_key ^ scramble(header.time >> EPOCH_SHIFT ^ scratch.lost_samples << 40));
+        work.epoch = scramble(
+            header.image_key ^ work.walker ^ scramble(header.time >> EPOCH_SHIFT ^ scratch.lost_samples << 40),
+        );
         work.thread_salt = scramble(bpf_get_current_pid_tgid());
         work.thread_pointer = Task::current().field(config!(offsets.task_thread_pointer));
         work.steered = scratch.runtime.first_steered;

@@ -93,11 +93,8 @@ fn reused_code_objects(python: &str) {
 }
 
 fn cancellations(python: &str) {
-    // 3.9 does not link the frames of the awaiters in.
-    let awaiter = if python.ends_with("3.9") { "" } else { "wait_for_it() > " };
     let profile = record(&Scratch::new(), &[], python, "cancelled");
-    profile
-        .assert_share(&chain(&format!(r"(Handle.)?_run \(.* > [^(\n]+ > ... > {awaiter}clean_up() > spin()")), SHARE);
+    profile.assert_share(&chain(r"(Handle.)?_run \(.* > [^(\n]+ > ... > wait_for_it() > clean_up() > spin()"), SHARE);
     profile.assert_absent(&chain(r"wait_for_it() > [^(\n]+"));
 }
 
@@ -157,8 +154,10 @@ on_interpreter!(conda_3_12, conda("12"));
 on_interpreter!(conda_3_11, conda("11"));
 #[cfg(feature = "full")]
 on_interpreter!(conda_3_10, conda("10"));
+// While 3.9 throws into a coroutine, its own chain of frames is broken.
 #[cfg(feature = "full")]
-on_interpreter!(conda_3_9, conda("9"));
+on_interpreter!(conda_3_9, conda("9"), calls_and_native_code lines threads_and_forks generators_and_constructors
+    names_in_any_script deep_stacks reused_code_objects subinterpreters thread_names);
 
 #[test]
 fn a_greenlet_is_a_root() {

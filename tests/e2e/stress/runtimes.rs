@@ -9,7 +9,7 @@ fn all_runtimes_at_once_are_named_within_the_default_budget() {
     let scratch = Scratch::new();
     let (java, dotnet) = (Jdk::list(false).remove(0), conda_environment("dotnet").join("lib/dotnet"));
     scratch.sh(&format!(
-        "cp $PROGRAMS/runtimes/shapes.* .; erlc shapes.erl; {} -d . $PROGRAMS/runtimes/java/Chain.java
+        "cp $PROGRAMS/runtimes/shapes.* .; erlc shapes.erl; {} -d . $PROGRAMS/runtimes/java/*.java
         $PROGRAMS/runtimes/dotnet/build.sh {} shapes Shapes.cs",
         java.tool("javac"),
         dotnet.display()

@@ -3,14 +3,14 @@ local shapes = {}
 
 local function spin()
   local total = 0
-  for index = 1, 50000 do total = total + index % 7 end -- the loop
+  for index = 1, 200000 do total = total + index % 7 end -- the loop
   return total
 end
 
 local Cart = {}
 
 function Cart:middle()
-  return spin() + 1 -- the call
+  return spin() + #self -- the call
 end
 
 function price(cart) return cart:middle() + 1 end
@@ -21,7 +21,7 @@ function shapes.outer()
   return checkout(1, 2) + 1
 end
 
-local text = ("alpha beta gamma "):rep(5000)
+local text = ("alpha beta gamma "):rep(20000)
 function shapes.native() return (text:find("%w+ %w+ delta")) end
 
 local function by_cost(first, second) return spin() > 0 and first < second end
@@ -48,8 +48,8 @@ function shapes.sleeps()
   pipe:close()
 end
 
-function odd() return spin() + 1 end
-function even() return spin() + 1 end
+function _G.odd() return spin() + 1 end
+function _G.even() return spin() + 1 end
 
 -- Each chunk has the same name and size, is freed before long, and a later one gets its memory.
 local made = 1000
@@ -70,7 +70,7 @@ end
 local function run(shape, seconds)
   local finish = uptime() + seconds
   while uptime() < finish do
-    for _ = 1, 10 do shape() end
+    for _ = 1, 4 do shape() end
   end
 end
 

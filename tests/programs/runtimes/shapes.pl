@@ -1,7 +1,7 @@
 # perl shapes.pl SHAPE: repeats one shape of stack. After a warm-up the process is called `steady`.
 use strict;
 use warnings;
-use utf8;
+use feature 'unicode_eval';
 use Config;
 use if $Config{useithreads}, 'threads';
 use Digest::MD5 ();
@@ -28,9 +28,11 @@ sub Guard::DESTROY { return spin() + 1 }
 sub destructors { my $guard = bless [], 'Guard'; undef $guard; return }
 sub worker { outer() for 1 .. 300; return }
 sub in_threads { return threads->create(\&worker)->join }
-sub recurse { no warnings 'recursion'; return $_[0] ? recurse($_[0] - 1) + 1 : List::Util::sum(map { spin() } 1 .. 20) }
+no warnings 'recursion';
+sub recurse { return $_[0] ? recurse($_[0] - 1) + 1 : List::Util::sum(map { spin() } 1 .. 20) }
 sub deep { return recurse(900) + 1 }
-sub größe { return spin() + 1 }
+## no critic (ProhibitStringyEval)
+eval qq{#line 1 "shapes.pl"\nsub gr\N{U+f6}\N{U+df}e { return spin() + 1 } 1} or die $@;
 sub sleeps { Time::HiRes::sleep(0.02); return spin() }
 
 sub odd { return spin() + 1 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import gc
 import importlib
 import os
 import sys
@@ -143,12 +144,15 @@ def reuse() -> None:
     """Each function is freed before the next is made, and calls what its number says. Prints how many had an address
     that an earlier one had."""
     addresses = []
+    gc.freeze()
     for number in range(1000, 1400):
         scope = {"leaf": odd if number % 2 else even}
         exec(f"def made_{number}(): leaf()", scope)
         addresses.append(id(scope[f"made_{number}"].__code__))
         scope[f"made_{number}"]()
         scope.clear()
+        # A free-threaded build frees code only here.
+        gc.collect()
     print(len(addresses) - len(set(addresses)))
 
 

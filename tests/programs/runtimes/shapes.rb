@@ -3,7 +3,7 @@ require "zlib"
 
 DATA_TO_PACK = Random.new(1).bytes(1 << 16)
 
-def spin(count = 20_000)
+def spin(count = 100_000)
   total = index = 0
   total += (index += 1) while index < count # the loop
   total
@@ -32,9 +32,9 @@ end
 def outer = Shop::Cart.build + 1
 def native = Shop::Cart.new.pack + 1
 def callback = Shop::Cart.new.sorted
-def threads = [Thread.new { 20.times { outer } }, Thread.new { 5.times { native } }].each(&:join)
-def fibers = Fiber.new { 20.times { Fiber.yield outer } }.then { |fiber| fiber.resume while fiber.alive? }
-def forks = Process.wait(fork { 300.times { outer }; exit! })
+def threads = [Thread.new { 5.times { outer } }, Thread.new { 5.times { native } }].each(&:join)
+def fibers = Fiber.new { 5.times { Fiber.yield outer } }.then { |fiber| fiber.resume while fiber.alive? }
+def forks = Process.wait(fork { 60.times { outer }; exit! })
 def größe = spin + 1
 def sleeps = sleep(0.02) && spin
 
@@ -53,7 +53,7 @@ def even = spin + 1
 $made = 1000
 def churn
   name = "made_#{$made += 1}"
-  eval("def #{name} = 10.times { #{$made.odd? ? "odd" : "even"} }", TOPLEVEL_BINDING, "made.rb")
+  eval("def #{name} = 3.times { #{$made.odd? ? "odd" : "even"} }", TOPLEVEL_BINDING, "made.rb")
   send(name)
   Object.remove_method(name)
   GC.start if ($made % 16).zero?

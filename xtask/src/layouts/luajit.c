@@ -9,6 +9,7 @@ SAME(LJ_GCVMASK, (1ul << 47) - 1);
 SAME(LJ_TFUNC, ~8u);
 SAME(~LJ_TTHREAD, 6);
 SAME(offsetof(lua_State, gct), 9);
+SAME(offsetof(global_State, jit_base), offsetof(global_State, cur_L) + 8);
 SAME(FF_LUA, 0);
 SAME(FRAME_LUA, 0);
 SAME(FRAME_C, 1);
@@ -30,7 +31,7 @@ void probe(void) {
     FIELD(state_stack, lua_State, stack);
     FIELD(state_stack_end, lua_State, maxstack);
     FIELD(state_c_frame, lua_State, cframe);
-    FIELD(global_trace_base, global_State, jit_base);
+    FIELD(global_running_thread, global_State, cur_L);
     FIELD(function_kind, GCfuncL, ffid);
     FIELD(function_code, GCfuncL, pc);
     VALUE(prototype_bytes, sizeof(GCproto));

@@ -21,8 +21,8 @@ pub struct Layout {
     pub state_stack: u16,
     pub state_stack_end: u16,
     pub state_c_frame: u16,
-    /// The base of the frame in which the running trace started, or 0.
-    pub global_trace_base: u16,
+    /// The global state has the running thread near here, and after it the base of the running trace's first frame.
+    pub global_running_thread: u16,
     /// 0 for a Lua function.
     pub function_kind: u16,
     pub function_code: u16,

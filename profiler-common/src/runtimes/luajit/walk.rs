@@ -15,6 +15,7 @@ use crate::{
         jit::Thread,
         lua::Field,
         memory::Process,
+        pcre,
     },
     unwind::Cursor,
     walker::{Step, Walker},
@@ -85,6 +86,11 @@ impl InterpreterSteps for LuaJit {
 
     #[inline(always)]
     fn step(layout: &Layout, binary: &Placement, thread: &mut impl Thread, cursor: &Cursor) -> Step {
+        if !binary.has_code_at(cursor.address)
+            && let Some(step) = pcre::step(thread, cursor)
+        {
+            return step;
+        }
         unnamed_step(cursor, c_frame::caller(layout, binary, thread, cursor))
     }
 }
@@ -106,23 +112,25 @@ fn find_thread<P: Sampled>(layout: &Layout, state: &mut State, chain: &mut Chain
     (state.base, state.pc) = (chain.field(layout.state_base), 0);
     (state.phase, state.c_frame) = (READING, c_frame);
     state.bottom_base = chain.field(layout.state_stack).wrapping_add(16);
-    if state.innermost_base == 0 {
-        find_running_frame(layout, state, chain);
+    if state.innermost_base == 0 && !find_running_frame(layout, state, chain) {
+        return Next::Stop;
     }
     state.innermost_base = state.base | 1;
     Next::Continue
 }
 
-/// The thread that `chain` has loaded knows its base only while a C function runs.
+/// The thread that `chain` has loaded knows its base only while a C function runs. Returns whether it was found.
 #[inline(always)]
-fn find_running_frame<P: Sampled>(layout: &Layout, state: &mut State, chain: &Chain<P>) {
+fn find_running_frame<P: Sampled>(layout: &Layout, state: &mut State, chain: &mut Chain<P>) -> bool {
     let (stack_start, stack_end) = (state.bottom_base, chain.field(layout.state_stack_end));
     let is_in_stack = |base: u64| stack_start <= base && base <= stack_end && base.is_multiple_of(8);
     let (base_register, pc_register) = if P::ARCH.is_arm() { AARCH64_REGISTERS } else { X86_64_REGISTERS };
-    let (steered, in_register) = (&chain.work.steered, chain.registers[base_register]);
-    let trace_base = chain.word(chain.field(layout.state_global), layout.global_trace_base);
+    let (steered, in_register) = (chain.work.steered, chain.registers[base_register]);
+    let trace_base = trace_base(layout, chain, chain.word(state.c_frame, layout.c_frame_state));
     if is_in_stack(trace_base) {
         state.base = trace_base;
+    } else if trace_base != 0 || !chain.binary.has_code_at(steered.address) {
+        return false;
     } else if steered.was_interrupted() && is_in_stack(in_register) {
         (state.base, state.pc) = (in_register, chain.registers[pc_register]);
     } else {
@@ -132,6 +140,17 @@ fn find_running_frame<P: Sampled>(layout: &Layout, state: &mut State, chain: &Ch
             state.base = saved;
         }
     }
+    true
+}
+
+/// 0 outside a trace. LuaJIT has rolling releases and forks, in which fields before this one come and go.
+#[inline(never)]
+fn trace_base(layout: &Layout, chain: &mut Chain<impl Sampled>, thread: u64) -> u64 {
+    const WORDS_BEFORE: u16 = 4;
+    const WORDS: u16 = 16;
+    let start = layout.global_running_thread.wrapping_sub(WORDS_BEFORE * 8);
+    chain.load(chain.field(layout.state_global).wrapping_add(start.into()), WORDS * 8);
+    (0..WORDS - 1).find(|index| chain.field(index * 8) == thread).map_or(0, |index| chain.field(index * 8 + 8))
 }
 
 #[inline(always)]

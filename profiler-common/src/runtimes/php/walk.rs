@@ -2,17 +2,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{
-    jit,
-    layout::{Field, Layout, Target},
-};
+use super::layout::{Field, Layout, Target};
 use crate::{
     runtimes::{
-        interpreter::{Chain, InterpreterSteps, Next, Placement, Sampled, Scan},
+        interpreter::{Chain, InterpreterSteps, Next, Placement, Sampled, Scan, unnamed_step},
         jit::Thread,
         memory::Process,
+        pcre,
     },
-    unwind::Cursor,
+    unwind::{self, Cursor, Kind, Rule},
     walker::{Step, Walker},
 };
 
@@ -97,8 +95,15 @@ impl InterpreterSteps for Php {
 
     #[inline(always)]
     fn step(target: &Target, _binary: &Placement, thread: &mut impl Thread, cursor: &Cursor) -> Step {
-        jit::step(target, thread, cursor)
+        pcre::step(thread, cursor).unwrap_or_else(|| leave_loop(target, thread, cursor))
     }
+}
+
+/// Compiled code runs on the loop's frame. On arm64 it moves the stack pointer, but leaves the frame record.
+#[inline(always)]
+fn leave_loop<T: Thread>(target: &Target, thread: &mut T, cursor: &Cursor) -> Step {
+    let rule = if T::ARCH.is_arm() { Rule::of_kind(Kind::FramePointer) } else { Rule::from_row(target.loop_rule) };
+    unnamed_step(cursor, unwind::step(&T::ARCH, cursor, rule, thread.address_mask(), thread.stack()))
 }
 
 #[inline(always)]

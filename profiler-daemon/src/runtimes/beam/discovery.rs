@@ -27,15 +27,14 @@ pub fn discover(variables: Range<u64>, memory: &Reader) -> Option<(Target, Layou
     let address_of = |index: usize| variables.start + index as u64 * 8;
     let is_pointer = |word: &u64| (MIN_ADDRESS..1 << 56).contains(word) && !variables.contains(word);
     let mut windows = words.windows(TABLE_WORDS * TABLES as usize).enumerate();
-    let (tables, (functions_word, first_module)) =
-        windows.find_map(|(index, it)| Some((index, as_tables(it, memory)?)))?;
+    let (tables, functions_word) = windows.find_map(|(index, it)| Some((index, as_tables(it, memory)?)))?;
     let atoms = words.iter().filter(|word| is_pointer(word)).find_map(|word| Atoms::at(*word, memory))?;
     // It is the entry of a function, so that function's name is before it.
     let starts_stacks = |word: &u64| {
         let name = is_pointer(word).then(|| memory.at(word - ENTRY_BYTES, ENTRY_MODULE + 8)).flatten();
         name.and_then(|name| atoms.text(name, memory)).as_deref() == Some("normal_exit")
     };
-    let stack_start = words.iter().position(|word| word.abs_diff(first_module) < 1 << 30 && starts_stacks(word))?;
+    let stack_start = words.iter().position(starts_stacks)?;
     let (header_functions, header_md5) =
         (functions_word as u32 * 8, (functions_word - MD5_WORDS_BEFORE_FUNCTIONS) as u32 * 8);
     let (tables, stack_start_variable) = (address_of(tables), address_of(stack_start));
@@ -43,8 +42,8 @@ pub fn discover(variables: Range<u64>, memory: &Reader) -> Option<(Target, Layou
     Some((target, Layout { atoms, header_functions, header_md5, shared_code_end: words[stack_start] }))
 }
 
-/// If `words` are the tables of ranges: where a header's functions start, and the address of some module.
-fn as_tables(words: &[u64], memory: &Reader) -> Option<(usize, u64)> {
+/// If `words` are the tables of ranges: the word of a header at which its functions start.
+fn as_tables(words: &[u64], memory: &Reader) -> Option<usize> {
     // Each has its ranges, their number, the space for them, and the range that was found last.
     let is_table = |table: &[u64]| {
         (MIN_MODULES..=MAX_MODULES).contains(&table[1])
@@ -63,5 +62,5 @@ fn as_tables(words: &[u64], memory: &Reader) -> Option<(usize, u64)> {
         let functions = header[*index..].iter().take(count.saturating_add(1) as usize);
         functions.clone().is_sorted() && functions.clone().all(|address| (list_end..=end).contains(address))
     };
-    Some(((MD5_WORDS_BEFORE_FUNCTIONS..HEADER_WORDS - 1).find(starts_list)?, start))
+    (MD5_WORDS_BEFORE_FUNCTIONS..HEADER_WORDS - 1).find(starts_list)
 }

@@ -63,7 +63,7 @@ impl Jit for Beam {
     type Layout = names::Layout;
 
     fn is_likely_file(file_name: &[u8]) -> bool {
-        file_name.starts_with(b"beam")
+        ["beam", "erl", "elixir"].iter().any(|start| file_name.starts_with(start.as_bytes()))
     }
 
     fn inspect(image: &Image) -> Option<Facts> {

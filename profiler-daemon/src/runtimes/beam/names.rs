@@ -34,7 +34,7 @@ pub fn describe(layout: &Layout, frame: RuntimeFrame, memory: &Reader) -> Option
     let header = frame.key.address;
     if frame.key.check == 0 {
         // No Erlang process has taken its place, as when a scheduler looks for work.
-        return (layout.shared_code_end.wrapping_sub(header) < SHARED_CODE_BYTES).then(|| Line::named("[scheduler]"));
+        return (layout.shared_code_end.wrapping_sub(header) < SHARED_CODE_BYTES).then(|| Line::named("[emulator]"));
     }
     let (address, functions) =
         (header.checked_add(frame.position.into())?, header.checked_add(layout.header_functions.into())?);

@@ -5,7 +5,10 @@ use std::ops::Range;
 use bytemuck::Pod;
 use profiler_common::{
     item::{Item, Items},
-    runtimes::interpreter::{InterpreterSteps, Placement},
+    runtimes::{
+        interpreter::{InterpreterSteps, Placement},
+        pcre::REGULAR_EXPRESSION,
+    },
     unwind::{Cursor, Memory},
     walker::RuntimeFrame,
 };
@@ -153,8 +156,8 @@ impl<I: Interpreter> Instance for InterpreterInstance<I> {
     fn name(&mut self, frame: RuntimeFrame) -> Naming {
         if let Some(name) = Self::described_name(&mut self.functions, frame) {
             Naming::Known(name)
-        } else if let Some(name) = I::name_of_step(frame) {
-            Naming::Known(Name::new(FrameKind::Jit, Some(I::ABOUT.frame_type), Line::named(name)))
+        } else if frame == REGULAR_EXPRESSION {
+            Naming::Known(Name::new(FrameKind::Jit, Some(I::ABOUT.frame_type), Line::named("[regular expression]")))
         } else if frame == RuntimeFrame::at(frame.key.address) {
             Naming::Unknown
         } else {

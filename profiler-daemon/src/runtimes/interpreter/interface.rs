@@ -4,7 +4,6 @@ use bytemuck::Pod;
 use profiler_common::{
     item::Data,
     runtimes::interpreter::{InterpreterSteps, MAX_TEXT_BYTES, Placement},
-    walker::RuntimeFrame,
 };
 
 use super::{Exports, Roles};
@@ -23,11 +22,6 @@ pub trait Interpreter: Sized + 'static {
 
     /// In the daemon: the function and the file that the walker has described. The description is untrusted.
     fn name(description: &Description) -> (String, String);
-
-    /// The name of a frame that the walker's step has identified.
-    fn name_of_step(_frame: RuntimeFrame) -> Option<&'static str> {
-        None
-    }
 }
 
 #[derive(Clone, Copy)]

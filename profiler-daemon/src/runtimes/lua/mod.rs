@@ -13,8 +13,6 @@ use crate::binary::{Image, code};
 const MIN_LOOP_BYTES: u64 = 8 << 10;
 /// From `lua_callk` to it.
 const MAX_CALLS: usize = 3;
-/// How much of a chunk that was loaded from a string stands for its file, as in Lua's own messages.
-const MAX_SOURCE_CHARACTERS: usize = 40;
 
 pub struct Lua;
 
@@ -55,14 +53,9 @@ impl Interpreter for Lua {
             _ => "<main>".into(),
         });
         let source = description.text(Field::Source as u8).unwrap_or_default();
-        let file = match source.strip_prefix(['@', '=']) {
-            None if !source.is_empty() => {
-                let start: String = source.lines().next().unwrap_or("").chars().take(MAX_SOURCE_CHARACTERS).collect();
-                format!("[string \"{start}{}\"]", if start.len() < source.len() { "…" } else { "" })
-            }
-            file => file.unwrap_or("").to_owned(),
-        };
-        (name, file)
+        // A chunk without a name has its text in its place, which may hold the program's data.
+        let file = source.strip_prefix(['@', '=']).unwrap_or(if source.is_empty() { "" } else { "[string]" });
+        (name, file.to_owned())
     }
 }
 

@@ -11,7 +11,7 @@ pub fn fill(column: usize, layout: &mut Layout) {
     layout.c_frame_state = [16][column];
     layout.function_code = [32][column];
     layout.function_kind = [10][column];
-    layout.global_trace_base = [376][column];
+    layout.global_running_thread = [368][column];
     layout.hidden_locals = [7][column];
     layout.op_call = [66][column];
     layout.op_call_multiple = [65][column];

@@ -5,10 +5,7 @@ mod layouts;
 use std::collections::BTreeSet;
 
 use object::elf;
-use profiler_common::{
-    runtimes::php::{self, Field, Layout, REGULAR_EXPRESSION, Target},
-    walker::RuntimeFrame,
-};
+use profiler_common::runtimes::php::{self, Field, Layout, Target};
 
 use super::{
     interface::Role,
@@ -64,10 +61,6 @@ impl Interpreter for Php {
             None => function,
         };
         (name, description.text(Field::File as u8).unwrap_or_default())
-    }
-
-    fn name_of_step(frame: RuntimeFrame) -> Option<&'static str> {
-        (frame == REGULAR_EXPRESSION).then_some("[regular expression]")
     }
 }
 

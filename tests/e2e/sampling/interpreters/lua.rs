@@ -76,7 +76,7 @@ pub fn nginx_configuration(port: u16, location: &str) -> String {
 #[test]
 fn nginx() {
     let (lua, port) = (lua(""), free_port());
-    let handler = r#"local shapes = require("shapes"); for _ = 1, 100 do shapes.outer() end ngx.say("done")"#;
+    let handler = r#"local shapes = require("shapes"); for _ = 1, 50 do shapes.outer() end ngx.say("done")"#;
     lua.scratch.write("nginx.conf", nginx_configuration(port, &format!("content_by_lua_block {{ {handler} }}")));
     let script = format!(
         "cp $PROGRAMS/runtimes/shapes.lua .; /usr/sbin/nginx -p $PWD -c nginx.conf -e stderr & trap 'kill $!; wait' EXIT

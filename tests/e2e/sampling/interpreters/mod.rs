@@ -45,7 +45,9 @@ impl Shapes {
         println!("{} {shape}", self.command);
         let recording = self.scratch.record(args, &format!("SECONDS_OF_WARM_UP=0.8 {} {shape}", self.command));
         // The time that the BEAM takes between processes depends on the machine's clock.
-        recording.of("steady").filter(|stack| !stack.starts_with("steady;[scheduler];"))
+        recording
+            .of("steady")
+            .filter(|stack| !stack.starts_with("steady;[emulator]") || stack.contains(";beam_jit_call"))
     }
 
     #[track_caller]

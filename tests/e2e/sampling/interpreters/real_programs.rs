@@ -51,8 +51,7 @@ fn the_top_methods_of_rdoc_agree_with_rbspy() {
     let ruby = scratch.spawn(&format!("exec {RDOC}"));
     wait_until("the start-up to end", || ruby.cpu_seconds() > 1.0);
     let mut recorder = Recorder::start(&scratch, &["--pid", &ruby.pid().to_string(), "-F", "997"]);
-    let options =
-        "--silent --duration 20 --rate 199 --no-line-numbers --format collapsed --raw-file raw --file spy.folded";
+    let options = "--silent --duration 20 --rate 199 --format collapsed --raw-file raw --file spy.folded";
     scratch.sh(&format!("{} record --pid {} {options}", conda("rbspy", "rbspy"), ruby.pid()));
     let ours = percents(&recorder.stop(), |frame| frame.strip_suffix(".rb)")?.rsplit_once(" ("));
     let theirs = percents(&Folded::parse(&scratch.read("spy.folded")), |frame| {
@@ -99,7 +98,7 @@ fn pod2man() {
 #[test]
 fn the_elixir_compiler() {
     let scratch = Scratch::new();
-    let source = r##"for number <- 1..60 do
+    let source = r##"for number <- 1..300 do
       defmodule :"Elixir.Shop#{number}" do
         defstruct [:name, :price]
         for item <- 1..60 do

@@ -1,9 +1,8 @@
-//! Steps over the two kinds of generated code in PHP: its own functions, and the regular expressions of PCRE2.
+//! Steps over the regular expressions that PCRE compiles on x86-64. PHP and nginx have them among their generated code.
 
-use super::layout::Target;
+use super::jit::Thread;
 use crate::{
-    runtimes::{interpreter::unnamed_step, jit::Thread},
-    unwind::{self, Cursor, End, Kind, Memory, Rule},
+    unwind::{Cursor, End, Memory},
     walker::{CodeKey, RuntimeFrame, Step},
 };
 
@@ -18,17 +17,14 @@ const RETURN_ADDRESS_PLACES: u64 = 4;
 /// The matcher saves four registers before the frame pointer.
 const SAVED_FP_BELOW_RETURN_BYTES: u64 = 40;
 
+/// `None` unless the frame at `cursor` is one.
 #[inline(always)]
-pub fn step<T: Thread>(target: &Target, thread: &mut T, cursor: &Cursor) -> Step {
-    if !T::ARCH.is_arm() && has_match_arguments(thread, cursor) {
-        return Step { frame: REGULAR_EXPRESSION, caller: leave_matcher(thread, cursor) };
-    }
-    // On arm64 the code moves the stack pointer, but leaves the loop's frame record.
-    let rule = if T::ARCH.is_arm() { Rule::of_kind(Kind::FramePointer) } else { Rule::from_row(target.loop_rule) };
-    unnamed_step(cursor, unwind::step(&T::ARCH, cursor, rule, thread.address_mask(), thread.stack()))
+pub fn step<T: Thread>(thread: &mut T, cursor: &Cursor) -> Option<Step> {
+    let is_matcher = !T::ARCH.is_arm() && has_match_arguments(thread, cursor);
+    is_matcher.then(|| Step { frame: REGULAR_EXPRESSION, caller: leave_matcher(thread, cursor) })
 }
 
-/// On x86-64 a matcher keeps the address of its arguments, which are in its caller's frame, in the frame pointer. Their
+/// A matcher keeps the address of its arguments, which are in its caller's frame, in the frame pointer. Their
 /// second to fourth words are the position in the subject, its start and its end.
 #[inline(always)]
 fn has_match_arguments(thread: &mut impl Thread, cursor: &Cursor) -> bool {

@@ -1,0 +1,2 @@
+AllCops:
+  TargetRubyVersion: 3.1
