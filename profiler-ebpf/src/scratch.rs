@@ -51,7 +51,7 @@ pub struct Progress {
     pub chain_walkers: WalkerSet,
     /// How often the native walker has handed over to another.
     pub handovers: u16,
-    /// The interpreter's walker that has stepped from the innermost frame that any has, or else the native one.
+    /// The interpreter's walker that has stepped from its own code first, or else the native one.
     pub first_steerer: WalkerId,
 }
 
@@ -61,6 +61,8 @@ pub struct RuntimeState {
     pub has_settings: bool,
     /// The frame of `Progress::first_steerer`.
     pub first_steered: Cursor,
+    /// What the latest step has found.
+    pub caller: Cursor,
     pub settings: [u64; SETTINGS_WORDS],
     pub buffers: [u64; BUFFER_WORDS],
 }

@@ -21,7 +21,13 @@ const SAVED_FP_BELOW_RETURN_BYTES: u64 = 40;
 #[inline(always)]
 pub fn step<T: Thread>(thread: &mut T, cursor: &Cursor) -> Option<Step> {
     let is_matcher = !T::ARCH.is_arm() && has_match_arguments(thread, cursor);
-    is_matcher.then(|| Step { frame: REGULAR_EXPRESSION, caller: leave_matcher(thread, cursor) })
+    let slot = if is_matcher { return_address_slot(thread, cursor) } else { return None };
+    if slot == 0 {
+        return (!T::IS_IN_KERNEL).then_some(Step { frame: REGULAR_EXPRESSION, caller: Err(End::RulesUnavailable) });
+    }
+    let address = thread.stack().word(slot)?;
+    let fp = thread.stack().word(slot.wrapping_sub(SAVED_FP_BELOW_RETURN_BYTES))?;
+    Some(Step { frame: REGULAR_EXPRESSION, caller: Ok(Cursor::returned_to(address, slot.wrapping_add(8), fp)) })
 }
 
 /// A matcher keeps the address of its arguments, which are in its caller's frame, in the frame pointer. Their
@@ -36,16 +42,15 @@ fn has_match_arguments(thread: &mut impl Thread, cursor: &Cursor) -> bool {
     start >= 1 << 16 && start <= position && position <= end && end - start < MAX_SUBJECT_BYTES
 }
 
-/// The return address is the first word below the arguments that follows a call through a register.
+/// Where the return address is, or 0: the first word below the arguments that follows a call through a register.
 #[inline(always)]
-fn leave_matcher<T: Thread>(thread: &mut T, cursor: &Cursor) -> Result<Cursor, End> {
+fn return_address_slot(thread: &mut impl Thread, cursor: &Cursor) -> u64 {
     for place in 0..RETURN_ADDRESS_PLACES {
         let slot = (cursor.fp & !15).wrapping_sub(8 + place * 16);
-        let address = thread.stack().word(slot).ok_or(End::UnreadableStack)?;
+        let address = thread.stack().word(slot).unwrap_or(0);
         if thread.half_word(address.wrapping_sub(4), 0) >> 16 & 0xf8ff == 0xd0ff {
-            let fp = thread.stack().word(slot.wrapping_sub(SAVED_FP_BELOW_RETURN_BYTES)).ok_or(End::UnreadableStack)?;
-            return Ok(Cursor::returned_to(address, slot.wrapping_add(8), fp));
+            return slot;
         }
     }
-    Err(if T::IS_IN_KERNEL { End::NoUnwindInfo } else { End::RulesUnavailable })
+    0
 }

@@ -54,22 +54,16 @@ where
 
     #[inline(always)]
     fn step(scratch: &mut Scratch, cache: &mut WalkCache) -> Result<Cursor, End> {
-        let length = scratch.record.length;
-        let caller = steering::step(
+        steering::step(
             scratch,
             cache,
-            S::WALKER.id,
+            S::WALKER,
             #[inline(always)]
             |runtime, thread, cursor| {
                 let (binary, target, _) = Self::parts(runtime)?;
                 Some(S::step(target, binary, thread, cursor))
             },
-        );
-        // A frame that the step has named is not the interpreter's own.
-        if scratch.progress.first_steerer == Walker::NATIVE.id && scratch.record.length == length {
-            (scratch.progress.first_steerer, scratch.runtime.first_steered) = (S::WALKER.id, scratch.copy.cursor);
-        }
-        caller
+        )
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ impl<J: JitSteps> WalkerSteps for Jit<J> {
         steering::step(
             scratch,
             cache,
-            J::WALKER.id,
+            J::WALKER,
             #[inline(always)]
             |runtime, thread, cursor| {
                 Some(J::step(view(&runtime.settings)?, view_mut(&mut runtime.buffers)?, thread, cursor))

@@ -8,7 +8,7 @@ use profiler_common::{
     runtimes::{jit::Thread, memory::Process},
     shared_table::Words,
     unwind::{Cursor, End, Memory},
-    walker::{RuntimeFrame, Step, WalkerId},
+    walker::{RuntimeFrame, Step, Walker, WalkerId},
 };
 
 use crate::{
@@ -40,10 +40,10 @@ pub fn load_settings(scratch: &mut Scratch, walker: WalkerId, words: usize) -> b
 pub fn step(
     scratch: &mut Scratch,
     cache: &mut WalkCache,
-    walker: WalkerId,
+    walker: Walker,
     take: impl FnOnce(&mut RuntimeState, &mut Current, &Cursor) -> Option<Step>,
 ) -> Result<Cursor, End> {
-    let Scratch { runtime, stack, copy, record, .. } = scratch;
+    let Scratch { runtime, progress, stack, copy, record, .. } = scratch;
     if !runtime.has_settings {
         return Err(End::RulesUnavailable);
     }
@@ -51,12 +51,17 @@ pub fn step(
     let Some(Step { frame, caller }) = take(runtime, &mut thread, &copy.cursor) else {
         return Err(End::RulesUnavailable);
     };
-    if frame != RuntimeFrame::at(copy.cursor.address)
-        && !record.push(item::runtime_frame(walker, frame, copy.cursor.sp))
-    {
-        return Err(End::TooDeep);
+    // The result is taken apart at once. A failure leaves a cursor's registers unset, and the verifier refuses code
+    // that so much as moves them.
+    let failure = core::hint::black_box(caller.map(|caller| runtime.caller = caller).err());
+    if frame != RuntimeFrame::at(copy.cursor.address) {
+        if !record.push(item::runtime_frame(walker.id, frame, copy.cursor.sp)) {
+            return Err(End::TooDeep);
+        }
+    } else if walker.has_chain && progress.first_steerer == Walker::NATIVE.id {
+        (progress.first_steerer, runtime.first_steered) = (walker.id, copy.cursor);
     }
-    caller
+    failure.map_or(Ok(runtime.caller), Err)
 }
 
 pub struct Current<'a> {

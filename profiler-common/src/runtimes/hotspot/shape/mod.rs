@@ -119,12 +119,19 @@ impl Code {
         if self.at(0) == arm::POP_RECORD {
             return Some(Shape::RECORD_ONLY);
         }
-        let removes = |at| {
-            self.at(at) == arm::POP_RECORD || arm::is_add_sp(self.at(at)) && arm::is_load_of_record(self.at(at - 4))
+        // The latest instruction that removes the frame or jumps decides. Each test is opaque, or the compiler makes all
+        // of them at once, and the verifier follows every combination of their results.
+        let decides = |at| {
+            let code = core::hint::black_box(self);
+            if code.at(at) == arm::POP_RECORD || arm::is_add_sp(code.at(at)) && arm::is_load_of_record(code.at(at - 4))
+            {
+                return Some(true);
+            }
+            arm::is_jump(core::hint::black_box(code.at(at))).then_some(false)
         };
-        let after = |at, was_removed: bool| removes(at) | (was_removed & !arm::is_jump(self.at(at)));
         // Not a loop, since the compiler gives this one a form that Linux 6.1 refuses.
-        let is_removed = after(-4, after(-8, after(-12, after(-16, removes(-20)))));
+        let near = decides(-4).or_else(|| decides(-8)).or_else(|| decides(-12));
+        let is_removed = near.or_else(|| decides(-16)).or_else(|| decides(-20)) == Some(true);
         (is_removed || self.at(0) == arm::RET).then_some(Shape::none(true))
     }
 }
