@@ -37,10 +37,11 @@ pub enum Backing {
 impl Backing {
     pub fn new(device: u64, inode: u64, name: &Path) -> Self {
         let bytes = name.as_os_str().as_bytes();
-        // Shared and huge anonymous memory have inodes too. .NET maps all its generated code from one memfd.
-        let is_anonymous = [&b"/anon_hugepage"[..], b"/dev/zero", b"/SYSV", b"//anon", b"/memfd:doublemapper"]
-            .iter()
-            .any(|prefix| bytes.starts_with(prefix));
+        // Shared and huge anonymous memory have inodes too. .NET and the BEAM map their generated code from a memfd.
+        let is_anonymous =
+            [&b"/anon_hugepage"[..], b"/dev/zero", b"/SYSV", b"//anon", b"/memfd:doublemapper", b"/memfd:vmem"]
+                .iter()
+                .any(|prefix| bytes.starts_with(prefix));
         match bytes {
             b"[vdso]" => Self::Vdso,
             [b'/', ..] if inode != 0 && !is_anonymous => {

@@ -2,20 +2,28 @@
 
 use std::collections::{HashMap, HashSet};
 
-use profiler_common::unwind::PAGE_BYTES;
+use profiler_common::{item::Item, unwind::PAGE_BYTES};
 
 use super::{Input, Inputs};
-use crate::helper::{Encoded, Opened, Reply, Request};
+use crate::{
+    helper::{Encoded, Opened, Reply, Request},
+    sampler::RawSample,
+};
 
 const MAX_SAMPLES: usize = 100;
 /// Only fuzzing needs the reader's questions.
 const MAX_QUESTIONS: usize = 8;
 
 pub fn prune(inputs: &mut Inputs) {
-    thin_out(&mut inputs.events, MAX_SAMPLES, |(_, input)| matches!(input, Input::Sample(_)));
+    thin_out(&mut inputs.events, MAX_SAMPLES, |(_, input)| matches!(input, Input::Sample(it) if !has_names(it)));
     thin_out(&mut inputs.transcript, MAX_QUESTIONS, |(it, _)| matches!(it.decode(), Some(Request::ReadMemory { .. })));
     drop_repeated_reads(inputs);
     drop_unused_rules(inputs);
+}
+
+/// Later samples rely on the descriptions that this one carries.
+fn has_names(words: &[u64]) -> bool {
+    RawSample::parse(words).is_some_and(|mut sample| sample.items.any(|(_, item)| matches!(item, Item::Data(_))))
 }
 
 /// Keeps up to `limit` of the items that are counted, evenly spread, and all the others.
