@@ -93,10 +93,10 @@ fn perl() {
 
 #[test]
 fn erlang() {
-    let erl = "erl -noshell +S 1 +sbwt none +sbwtdcpu none +sbwtdio none -s shapes main";
+    let erl = "sh /usr/bin/erl -noshell +S 1 +sbwt none +sbwtdcpu none +sbwtdio none -s shapes main";
     assert_shape(&format!("{erl} outer"), "shapes:outer/0() > shapes:middle/0() > shapes:spin/2()");
     assert_shape(&format!("{erl} nif"), "shapes:repeat/2() > shapes:nif/0() > ... > burn");
-    assert_shape(&format!("{erl} guards"), "shapes:repeat/2() > shapes:guards/0()");
+    assert_shape(&format!("{erl} guards"), "shapes:repeat/2() > shapes:guards/0() > shapes:compare/3()|lists:.*");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Walks the stack of the Erlang process that a scheduler of the BEAM is running.
 
+mod aarch64;
 mod modules;
 mod stack_pointer;
 mod walk;

@@ -5,6 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::aarch64::is_branch;
 use crate::runtimes::{
     interpreter::{Chain, Sampled, Scan},
     memory::Process,
@@ -36,6 +37,7 @@ const PID_MASK: u64 = 0xf;
 const PID_TAG: u64 = 3;
 /// The most that compiled code pushes below the scheduler's data.
 const MAX_PUSHED_BYTES: u64 = 256;
+const CACHE_LINE_BYTES: u64 = 64;
 /// Under it, the offset at which a running process has its scheduler.
 const SCHEDULER_HINT: u64 = 1;
 
@@ -98,26 +100,25 @@ impl Search {
         }
     }
 
-    /// On arm64, looks at one C frame. Compilers save the register together with that of the scheduler's data: GCC
-    /// above the frame record, and clang at the top of the frame. The outermost pair is the one that counts.
+    /// On arm64, looks at one C frame. GCC saves the register above the frame record, after that of the scheduler's
+    /// data. The outermost such pair is the one that counts.
     #[inline(always)]
     fn next_saved_pair(&mut self, chain: &Chain<impl Sampled>) -> Option<u64> {
         let (_, sp) = chain.next_machine_frame(&mut self.next);
-        let is_last = sp == 0 || sp >= chain.work.steered.sp;
-        if sp > chain.leaf_sp() && is_scheduler_data(chain, chain.word(sp.wrapping_sub(8), 0)) {
-            self.candidate = chain.word(sp.wrapping_sub(16), 0);
+        if sp == 0 || sp >= chain.work.steered.sp {
+            return Some(self.candidate);
         }
-        if !is_last && is_scheduler_data(chain, chain.word(sp, 16)) {
+        if sp.wrapping_add(32) <= chain.work.steered.sp && is_scheduler_data(chain, chain.word(sp, 16)) {
             self.candidate = chain.word(sp, 24);
         }
-        is_last.then_some(self.candidate)
+        None
     }
 }
 
 /// A scheduler keeps its data on its C stack, just above the frames of the C code that it calls.
 #[inline(always)]
 fn is_scheduler_data(chain: &Chain<impl Sampled>, address: u64) -> bool {
-    address.wrapping_sub(chain.work.steered.sp) <= MAX_PUSHED_BYTES
+    address.wrapping_sub(chain.work.steered.sp) <= MAX_PUSHED_BYTES && address.is_multiple_of(CACHE_LINE_BYTES)
 }
 
 /// The offset in the process from which the code at `pc` loads the stack pointer, or [`IN_REGISTER`]. 0 if it does
@@ -134,6 +135,7 @@ fn restore_after<P: Sampled>(chain: &Chain<P>, pc: u64) -> u64 {
                 _ if instruction & 0xffc0_7fff == 0xa940_52b7 => return (instruction >> 15 & 0x7f) * 8 + 8,
                 // mov x21, x0
                 0xaa00_03f5 => return 0,
+                _ if is_branch(instruction as u32) => break,
                 _ => {}
             }
         }

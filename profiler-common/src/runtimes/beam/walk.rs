@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
+    aarch64::{is_between_frames, is_in_veneer},
     modules::{Module, TABLE_BYTES, TABLES, Target, check},
     stack_pointer::{self, Registers, registers},
 };
@@ -43,8 +44,10 @@ pub struct State {
     /// That of the latest frame.
     module: Module,
     check: u64,
-    /// On arm64, where code that modules share returns to. It stands in for a leaf that is in no module.
+    /// On arm64, a return address that is not on the stack, or 0. It is that of code which modules share, unless the
+    /// leaf is a function that has not saved its own.
     link: u64,
+    is_link_unsaved: u64,
 }
 
 impl InterpreterSteps for Beam {
@@ -88,7 +91,13 @@ fn find_stack<P: Sampled>(target: &Target, state: &mut State, chain: &mut Chain<
         // Such code makes a frame record before it calls C.
         let has_record = chain.word(steered.fp, 0) == steered.fp.wrapping_add(16);
         let link = if has_record { chain.word(steered.fp, 8) } else { steered.lr().unwrap_or(0) };
-        state.link = if link == chain.word(top, 0) { 0 } else { link };
+        state.is_link_unsaved = u64::from(steered.was_interrupted() && is_between_frames(chain, steered.address));
+        state.link = if link == chain.word(top, 0) && state.is_link_unsaved == 0 { 0 } else { link };
+        if steered.was_interrupted() && is_in_veneer(chain, steered.address) {
+            // No module has this address.
+            (state.address, state.tables_left) = (1, 0);
+            return Next::Continue;
+        }
     }
     look_up(target, state, chain, steered.address);
     Next::Continue
@@ -139,15 +148,18 @@ fn add_frame(target: &Target, state: &mut State, chain: &mut Chain<impl Sampled>
         return Next::Continue;
     }
     let (address, link) = (core::mem::take(&mut state.address), core::mem::take(&mut state.link));
-    if !state.module.contains(address) {
-        if link != 0 {
-            look_up(target, state, chain, link.wrapping_sub(1));
+    let is_in_module = state.module.contains(address);
+    if is_in_module {
+        if state.check == 0 {
+            state.check = check(target, chain, state.module.header).into();
         }
-        return Next::Continue;
+        let key = CodeKey { address: state.module.header, check: state.check as u32 };
+        if !chain.add_frame(RuntimeFrame { key, position: address.wrapping_sub(key.address) as u32 }) {
+            return Next::Broken;
+        }
     }
-    if state.check == 0 {
-        state.check = check(target, chain, state.module.header).into();
+    if link != 0 && (!is_in_module || state.is_link_unsaved != 0) {
+        look_up(target, state, chain, link.wrapping_sub(1));
     }
-    let key = CodeKey { address: state.module.header, check: state.check as u32 };
-    Next::continue_if(chain.add_frame(RuntimeFrame { key, position: address.wrapping_sub(key.address) as u32 }))
+    Next::Continue
 }
