@@ -42,11 +42,14 @@ fn has_match_arguments(thread: &mut impl Thread, cursor: &Cursor) -> bool {
     start >= 1 << 16 && start <= position && position <= end && end - start < MAX_SUBJECT_BYTES
 }
 
-/// Where the return address is, or 0: the first word below the arguments that follows a call through a register.
+/// Where the return address is, or 0: the first word below the caller's data that follows a call through a register.
 #[inline(always)]
 fn return_address_slot(thread: &mut impl Thread, cursor: &Cursor) -> u64 {
+    // A program that gives PCRE no stack gets one in a frame of its own, and the first argument points there.
+    let own_stack = thread.stack().word(cursor.fp).unwrap_or(0);
+    let in_caller = if (cursor.sp..cursor.fp).contains(&own_stack) { own_stack } else { cursor.fp };
     for place in 0..RETURN_ADDRESS_PLACES {
-        let slot = (cursor.fp & !15).wrapping_sub(8 + place * 16);
+        let slot = (in_caller & !15).wrapping_sub(8 + place * 16);
         let address = thread.stack().word(slot).unwrap_or(0);
         if thread.half_word(address.wrapping_sub(4), 0) >> 16 & 0xf8ff == 0xd0ff {
             return slot;
