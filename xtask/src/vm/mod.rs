@@ -151,10 +151,10 @@ fn check(guest: Guest, only: Option<&str>) -> Result<()> {
     let initramfs = payload::initramfs(machine, &root, &kernel, &checks, with_systemd, guest.has_runtimes())?;
 
     announce(&format!("booting the guest {}", guest.name()));
-    let mut console = boot(machine, &kernel.join("vmlinuz"), initramfs.path())?;
+    let mut console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
     if is_stuck_on_a_patched_jump(&console) {
         announce("QEMU ran stale code and locked the guest up; booting it once more");
-        console = boot(machine, &kernel.join("vmlinuz"), initramfs.path())?;
+        console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
     }
     let passed = console.iter().filter(|line| line.contains("test result: ok.") && !line.contains(" 0 passed")).count();
     ensure!(passed == checks.len(), "the guest {} did not report success", guest.name());
@@ -170,9 +170,12 @@ fn is_stuck_on_a_patched_jump(console: &[String]) -> bool {
 }
 
 /// Shows the guest's console until it powers off, and returns its lines.
-fn boot(machine: &Machine, kernel: &Path, initramfs: &Path) -> Result<Vec<String>> {
+fn boot(guest: Guest, kernel: &Path, initramfs: &Path) -> Result<Vec<String>> {
+    let machine = guest.machine();
     let mut qemu = command(&format!("timeout --foreground 30m qemu-system-{} {}", machine.name, machine.qemu_options));
-    qemu.args("-accel tcg -m 2G -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+    qemu.args("-accel tcg -nodefaults -nic none -display none -serial stdio -no-reboot".split(' '));
+    // The root file system is unpacked into half of the memory at most.
+    qemu.args(["-m", if guest.has_runtimes() { "4G" } else { "2G" }]);
     qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).arg("-append");
     // An emulator stops far more often than a processor does inside a retpoline, where the kernel cannot unwind itself.
     qemu.arg(format!(
