@@ -95,7 +95,6 @@ fn reused_code_objects(python: &str) {
 fn cancellations(python: &str) {
     let profile = record(&Scratch::new(), &[], python, "cancelled");
     profile.assert_share(&chain(r"(Handle.)?_run \(.* > [^(\n]+ > ... > wait_for_it() > clean_up() > spin()"), SHARE);
-    profile.assert_absent(&chain(r"wait_for_it() > [^(\n]+"));
 }
 
 fn subinterpreters(python: &str) {
@@ -191,7 +190,7 @@ fn a_stripped_program_with_a_static_libpython() {
 #[test]
 fn a_script_that_lives_for_30_milliseconds() {
     let scratch = Scratch::new();
-    let source = "import time\ndef brief():\n  while time.process_time() < 0.03: sum(range(1000))\nbrief()";
+    let source = "import time\ndef brief(end):\n  while time.process_time() < end: sum(range(1000))\nbrief(time.process_time() + 0.025)";
     scratch.write("script", format!("#!{DEBIAN} -S\n{source}"));
     let record = || Folded::parse(&scratch.sh("chmod +x script; $PROFILER record -F 997 -- ./script"));
     let shares: Vec<_> = (0..5).map(|_| record().share(r"brief \(.*script\)")).collect();

@@ -65,7 +65,7 @@ impl Shapes {
 
     #[track_caller]
     fn assert_chain(&self, profile: &Folded, short: &str) {
-        println!("{:.3} of {}", profile.share(&self.chain(short)), profile.total());
+        println!("{:.3} of {} in {}: {short}", profile.share(&self.chain(short)), profile.total(), self.file);
         profile.assert_share(&self.chain(short), SHARE);
     }
 
