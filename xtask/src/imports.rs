@@ -13,7 +13,7 @@ const CRATES: [&str; 3] = ["profiler-common", "profiler-daemon", "profiler-ebpf"
 /// Code that has to serve every runtime alike, as patterns of git's.
 const RUNTIME_FREE: [&str; 3] = ["profiler-daemon/src/collector", "profiler-ebpf/src", ":!profiler-ebpf/src/walkers"];
 /// Those beside the runtimes' own, in the common crate.
-const SHARED_MODULES: [&str; 3] = ["mod", "jit", "memory"];
+const SHARED_MODULES: [&str; 4] = ["mod", "interpreter", "jit", "memory"];
 
 /// From the crate's root, such as `["collector", "rounds"]`.
 type ItemPath = Vec<String>;

@@ -2,7 +2,7 @@
 
 use profiler_common::runtimes::python::Layout;
 
-use super::version::Published;
+use super::published::Published;
 
 pub const VERSIONS: &[&str] = &["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
 

@@ -4,6 +4,7 @@ mod binary;
 mod code;
 mod layouts;
 mod lines;
+mod published;
 mod reread;
 mod trampolines;
 mod version;

@@ -2,22 +2,10 @@
 
 use profiler_common::runtimes::python::Layout;
 
-use super::{binary::Interpreter, layouts};
+use super::{binary::Interpreter, layouts, published::COOKIE};
 
-/// Where `_PyRuntime` publishes offsets, it starts with this, the version, and whether the build is free-threaded.
-pub const COOKIE: u64 = u64::from_le_bytes(*b"xdebugpy");
 /// Structures still change in alphas and betas.
 const RELEASE_CANDIDATE: u8 = 0xc0;
-
-/// Where in `_PyRuntime` the interpreter states the offsets in its larger structures, which a patch release may move.
-#[derive(Default)]
-pub struct Published {
-    pub runtime_interpreters: usize,
-    pub interpreter_next: usize,
-    pub interpreter_threads: usize,
-    pub thread_frame: usize,
-    pub thread_id: usize,
-}
 
 /// The minor version and its layout, or a description of the interpreter if it has no layout.
 pub fn identify(interpreter: &Interpreter) -> Result<(u8, Layout), String> {

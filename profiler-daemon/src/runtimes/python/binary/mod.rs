@@ -8,7 +8,7 @@ use std::ops::Range;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::version::COOKIE;
+use super::published::COOKIE;
 use crate::{
     binary::{Image, SymbolTable, code, string_at, u32_at, word_at},
     runtimes::interpreter::text_after,
