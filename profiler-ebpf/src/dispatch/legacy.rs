@@ -9,7 +9,6 @@ use core::ffi::c_void;
 use profiler_common::{
     config::ProgramSlot,
     process_table::WALKERS,
-    runtimes::perf_map,
     unwind::End,
     walker::{MAX_WALKERS, Walker, WalkerId, WalkerSet},
 };
@@ -27,7 +26,7 @@ use crate::{
 /// Has the walkers add to the sample, and sends it. Does not return, unless the daemon is shutting down.
 #[inline(always)]
 pub fn finish(context: *mut c_void, program_type: ProgramType, scratch: &mut Scratch) {
-    let mut walkers = table_word(scratch, WALKERS) as u16 & !(1 << perf_map::WALKER.id);
+    let mut walkers = table_word(scratch, WALKERS) as u16 & !walkers::GENERAL_JIT;
     if walkers == 0 && !reload(&scratch.progress.chain_walkers).is_empty() {
         walkers = inherited::walkers_of_relatives().0;
     }
@@ -71,11 +70,7 @@ fn run<const OWN: WalkerId>(_context: *mut c_void, program_type: ProgramType) {
 /// The walkers in the program of `own`.
 #[inline(always)]
 const fn holds(own: WalkerId) -> WalkerSet {
-    if own == Walker::ALL.id {
-        WalkerSet(u16::MAX)
-    } else {
-        WalkerSet(1 << Walker::NATIVE.id | 1 << perf_map::WALKER.id | 1 << own)
-    }
+    if own == Walker::ALL.id { WalkerSet(u16::MAX) } else { WalkerSet(walkers::GENERAL | 1 << own) }
 }
 
 #[inline(always)]

@@ -18,6 +18,13 @@ pub mod python;
 pub mod ruby;
 pub mod v8;
 
+/// The walkers that serve a process of any runtime, as the bits of a `WalkerSet`.
+#[cfg(feature = "legacy")]
+pub const GENERAL: u16 = 1 << profiler_common::walker::Walker::NATIVE.id | GENERAL_JIT;
+/// The one of them that steps over generated code.
+#[cfg(feature = "legacy")]
+pub const GENERAL_JIT: u16 = 1 << profiler_common::runtimes::perf_map::WALKER.id;
+
 /// Applies a macro to each walker's module and type. A module has the `name` of its
 /// [`Walker`](profiler_common::walker::Walker).
 macro_rules! for_each_walker {
