@@ -1,5 +1,7 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
+use bytemuck::Zeroable;
+
 use super::*;
 use crate::{
     arch::{Arch, REGISTER_WORDS},
