@@ -36,6 +36,8 @@ def timed(wait: Callable[[], None]) -> None:
     print(wait.__name__, round((time.monotonic() - time.thread_time() - start) * 1e6))
 
 
+# On a busy machine the profiler needs a moment to learn of a new interpreter.
+time.sleep(0.4)
 timed(on_timer)
 threading.Thread(target=hold_then_write).start()
 os.read(reader, 1)
