@@ -42,6 +42,15 @@ impl DirectoryLock {
     }
 }
 
+impl Drop for DirectoryLock {
+    /// Closing is not enough: a child process shares the descriptor, and so the lock, until its `exec`.
+    fn drop(&mut self) {
+        if let Some(directory) = &self.locked {
+            let _ = directory.unlock();
+        }
+    }
+}
+
 /// The files that the writer's connection has open.
 pub struct OpenFiles {
     database: Handle,
