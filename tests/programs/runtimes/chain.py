@@ -19,6 +19,9 @@ def outer() -> None:
     Cart().middle()
 
 
+# The steady state begins once the profiler has loaded its walker, which takes an emulator seconds.
+while time.thread_time() < 2:
+    sum(range(10_000))
 with open("/proc/self/comm", "wb") as comm:
     comm.write(b"steady")
 _thread.start_new_thread(outer, ())
