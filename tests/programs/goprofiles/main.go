@@ -1,4 +1,4 @@
-// Has Go's own runtime profile it: writes NAME.cpu.pb.gz and NAME.heap.pb.gz after MILLISECONDS of mixed work.
+// Has Go's own runtime profile it: writes NAME.cpu.pb.gz and NAME.heap.pb.gz after MILLISECONDS of CPU time.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"runtime/pprof"
 	"sort"
 	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -48,13 +49,19 @@ func create(name string) *os.File {
 	return file
 }
 
+// Unlike the time of day, it gives a profile the same number of samples on a loaded machine.
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano())
+}
+
 func main() {
 	runtime.MemProfileRate = 16 << 10
 	milliseconds, err := strconv.Atoi(os.Args[2])
 	check(err)
 	check(pprof.StartCPUProfile(create(os.Args[1] + ".cpu.pb.gz")))
-	// A least number of rounds keeps the profile full on a loaded machine.
-	for round, start := 0, time.Now(); round < 100 || time.Since(start).Milliseconds() < int64(milliseconds); round++ {
+	for round := 0; cpuTime().Milliseconds() < int64(milliseconds); round++ {
 		work(round)
 	}
 	pprof.StopCPUProfile()
