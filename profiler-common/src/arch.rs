@@ -22,6 +22,9 @@ pub struct Arch {
     pub pt_regs: RegisterSlots,
     /// Counted from the stack pointer with which a signal trampoline is entered.
     pub signal_frame: RegisterSlots,
+    /// Where in `pt_regs` a C function has its first arguments, and leaves its result.
+    pub arguments: [usize; 3],
+    pub result: usize,
     /// The word of `pt_regs`, the bits in it and their value that mark a 32-bit process.
     compat: (usize, u64, u64),
 }
@@ -31,6 +34,8 @@ impl Arch {
         register_words: 21,
         pt_regs: RegisterSlots { pc: 16, sp: 19, fp: 4, lr: None },
         signal_frame: RegisterSlots { pc: 21, sp: 20, fp: 15, lr: None },
+        arguments: [14, 13, 12],
+        result: 10,
         compat: (17, 0xffff, 0x23),
     };
 
@@ -38,6 +43,8 @@ impl Arch {
         register_words: 34,
         pt_regs: RegisterSlots { pc: 32, sp: 31, fp: 29, lr: Some(30) },
         signal_frame: RegisterSlots { pc: 71, sp: 70, fp: 68, lr: Some(69) },
+        arguments: [0, 1, 2],
+        result: 0,
         compat: (33, 0x10, 0x10),
     };
 

@@ -22,6 +22,11 @@ pub struct Config {
     pub limits_event_rate: u32,
     /// How many [`ProgramSlot`]s have scratch space on each CPU.
     pub scratch_slots: u32,
+    /// The least that a sample of memory stands for. It is a power of two.
+    pub memory_unit_bytes: u64,
+    pub page_shift: u32,
+    /// Set to have each event's sample say which thread it is of.
+    pub numbers_threads: u32,
 }
 
 pub const SCOPE_ALL: u32 = 0;
@@ -39,7 +44,6 @@ pub struct Offsets {
     pub task_stack: u32,
     pub task_mm: u32,
     pub task_pid: u32,
-    pub task_tgid: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub task_start_time: u32,
@@ -51,8 +55,13 @@ pub struct Offsets {
     pub task_signal_stack_bytes: u32,
     /// 0 in a kernel that does not keep it.
     pub task_run_delay: u32,
-    /// 0 to take the state from the arguments of `sched_switch`.
     pub task_state: u32,
+    /// The same, or 0 to take the state from the arguments of `sched_switch`.
+    pub switched_task_state: u32,
+    /// 0 in a kernel for one CPU.
+    pub task_on_cpu: u32,
+    pub task_voluntary_switches: u32,
+    pub task_involuntary_switches: u32,
     /// Of the user registers in a task's kernel stack. It is measured, and only for the legacy programs.
     pub stack_registers: u32,
     pub mm_end_code: u32,
@@ -69,6 +78,11 @@ pub struct Offsets {
     pub css_parent: u32,
     pub cgroup_node: u32,
     pub node_id: u32,
+    /// Where a `css_set` points to the cgroup in the unified hierarchy.
+    pub unified_cgroup: u32,
+    /// A page's index in its mapping follows this.
+    pub page_mapping: u32,
+    pub page_struct_bytes: u32,
 }
 
 /// The words that the daemon changes while the programs run.
@@ -77,10 +91,15 @@ pub mod control {
     pub const RATE_LIMIT: u32 = 0;
     /// The [`WalkerSet`](crate::walker::WalkerSet) of the loaded walkers that follow a chain.
     pub const CHAIN_WALKERS: u32 = 1;
-    pub const WORDS: u32 = 2;
+    /// As [`RATE_LIMIT`], for samples of memory.
+    pub const MEMORY_RATE_LIMIT: u32 = 2;
+    /// The flags of the next [listing](crate::listing).
+    pub const LISTING: u32 = 3;
+    pub const WAITS_BEFORE: u32 = 4;
+    pub const WORDS: u32 = 5;
 }
 
-/// What the programs count on each CPU. Each tick, event or wait is counted in exactly one of [`Counter::OUTCOMES`].
+/// What the programs count on each CPU. Each tick, event, wait or allocation is counted in exactly one of [`Counter::OUTCOMES`].
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counter {
@@ -96,10 +115,18 @@ pub enum Counter {
     TailCallFailed,
     /// The time spent on making samples.
     Nanos,
+    /// A sample of memory could not be added to the table of allocations.
+    AllocationTableFull,
+    /// An allocator's return was not seen, or a preempted thread was using the scratch space.
+    Interrupted,
+    /// The ring had no space for a [`Notice`](crate::notice::Notice).
+    NoticeLost,
+    /// Calls of allocators, whether they allocate or free.
+    AllocatorCalls,
 }
 
 impl Counter {
-    pub const OUTCOMES: [Self; 7] = [
+    pub const OUTCOMES: [Self; 10] = [
         Self::Sent,
         Self::Idle,
         Self::OutOfScope,
@@ -107,25 +134,25 @@ impl Counter {
         Self::RingFull,
         Self::WaitTableFull,
         Self::TailCallFailed,
+        Self::AllocationTableFull,
+        Self::Interrupted,
+        Self::NoticeLost,
     ];
 }
 
-/// The counters of one program slot on one CPU. They fill one cache line.
-pub type Counters = [u64; 8];
+/// The counters of one program slot on one CPU. They fill two cache lines.
+pub type Counters = [u64; 16];
 
-/// A perf event may interrupt the scheduler's programs on the same CPU, so each has its own counters and scratch space.
-#[repr(u32)]
+/// Programs that may interrupt each other on one CPU have their own counters and scratch space. A perf event interrupts
+/// any, and the scheduler's programs interrupt those for memory.
+#[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProgramSlot {
-    Event,
-    OffCpu,
-}
+pub struct ProgramSlot(pub u32);
 
 impl ProgramSlot {
-    #[inline(always)]
-    pub fn from_index(index: u32) -> Self {
-        if index & 1 == 0 { Self::Event } else { Self::OffCpu }
-    }
+    pub const EVENT: Self = Self(0);
+    pub const OFF_CPU: Self = Self(1);
+    pub const MEMORY: Self = Self(2);
 }
 
-pub const PROGRAM_SLOTS: u32 = 2;
+pub const PROGRAM_SLOTS: u32 = 3;

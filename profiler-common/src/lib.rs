@@ -3,10 +3,13 @@
 
 #![cfg_attr(not(test), no_std)]
 
+pub mod allocation;
 pub mod arch;
 pub mod config;
 pub mod inspection;
 pub mod item;
+pub mod listing;
+pub mod notice;
 pub mod process_table;
 pub mod rate_limiter;
 pub mod record;

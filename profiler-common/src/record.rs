@@ -26,8 +26,8 @@ pub struct Header {
     pub time: u64,
     /// How much of the event the sample stands for.
     pub weight: u64,
-    /// The part of a wait's weight that was spent waiting for a CPU.
-    pub queued_weight: u64,
+    /// Depends on `kind`: see there.
+    pub detail: u64,
     /// A hash of the PID, start time and exec count. The process's table is published under it.
     pub image_key: u64,
     /// The time as of which the process table that the walk used was correct.
@@ -52,12 +52,26 @@ pub struct Header {
     pub thread: [u8; 16],
 }
 
+/// `detail` is the thread's ID if the daemon has asked for that.
 pub const KIND_EVENT: u8 = 0;
+/// For the three kinds of wait, `detail` is the part of the weight that was spent waiting for a CPU.
 pub const KIND_SLEEPING: u8 = 1;
 pub const KIND_UNINTERRUPTIBLE: u8 = 2;
 pub const KIND_RUNNABLE: u8 = 3;
 /// Not counted as a sample. It makes the daemon publish the process's tables before a sample needs them.
 pub const KIND_PREFETCH: u8 = 4;
+/// An event that came while another of our programs was taking a sample. It has only kernel frames.
+pub const KIND_OWN_WORK: u8 = 5;
+/// Pages were allocated for the thread. `detail` is their key in the table of allocations.
+pub const KIND_PAGES: u8 = 6;
+/// An allocator returned a block of `detail` bytes.
+pub const KIND_HEAP_BLOCK: u8 = 7;
+/// The kernel is killing the process for lack of memory. It has no frames.
+pub const KIND_OOM_KILL: u8 = 8;
+/// A process in a [listing](crate::listing).
+pub const KIND_PROCESS: u8 = 9;
+/// One of a runtime's own records of its heap. The daemon reads these, and the kernel sends none.
+pub const KIND_HEAP_RECORD: u8 = 10;
 
 /// A sample while it is being written. `header` and the used part of `words` are what is sent.
 #[repr(C)]

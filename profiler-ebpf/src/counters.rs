@@ -1,4 +1,4 @@
-//! Counts what becomes of each tick, event and wait.
+//! Counts what becomes of each tick, event, wait and allocation.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use profiler_common::config::{Counter, Counters, PROGRAM_SLOTS, ProgramSlot};
@@ -15,7 +15,7 @@ pub fn count(slot: ProgramSlot, outcome: Counter) {
 
 #[inline(always)]
 pub fn add(slot: ProgramSlot, counter: Counter, amount: u64) {
-    if let Some(counters) = local(&COUNTERS, slot as u32) {
+    if let Some(counters) = local(&COUNTERS, slot.0) {
         counters[counter as usize % counters.len()] += amount;
     }
 }

@@ -16,8 +16,10 @@
 
 mod entry;
 
+mod allocations;
 mod sample;
 mod scope;
+mod waits;
 
 mod dispatch;
 

@@ -48,12 +48,12 @@ pub fn global<T>(map: &'static Array<T>, index: u32) -> Option<&'static mut T> {
     map.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }
 
-/// The value of thread `tid`.
+/// The value under `key`.
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "as for `local`")]
-pub fn of_thread<T>(map: &'static HashMap<u32, T>, tid: u32) -> Option<&'static mut T> {
-    // SAFETY: only the CPU that switches a thread in or out touches its entry.
-    map.get_ptr_mut(tid).map(|value| unsafe { &mut *value })
+pub fn entry<K, T>(map: &'static HashMap<K, T>, key: K) -> Option<&'static mut T> {
+    // SAFETY: the value is plain integers, and its memory stays valid while the program runs.
+    map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }
 
 /// An array that the daemon writes through a shared mapping.

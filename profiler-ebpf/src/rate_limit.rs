@@ -1,4 +1,4 @@
-//! Limits how many waits, and how many events such as page faults, become samples.
+//! Limits how many waits, allocations and events such as page faults become samples.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use profiler_common::{
@@ -14,6 +14,7 @@ static RATE_LIMITERS: PerCpuArray<RateLimiter> = PerCpuArray::with_max_entries(P
 /// The weight with which to sample an event, or 0. See [`RateLimiter::admit`].
 #[inline(always)]
 pub fn admit(slot: ProgramSlot, weight: u64, now: u64, unit: u64) -> u64 {
-    let Some(limiter) = local(&RATE_LIMITERS, slot as u32) else { return 0 };
-    limiter.admit(weight, now, unit, control_word(control::RATE_LIMIT), kernel::random)
+    let Some(limiter) = local(&RATE_LIMITERS, slot.0) else { return 0 };
+    let budget = if slot == ProgramSlot::MEMORY { control::MEMORY_RATE_LIMIT } else { control::RATE_LIMIT };
+    limiter.admit(weight, now, unit, control_word(budget), kernel::random)
 }

@@ -4,9 +4,9 @@ use core::ffi::c_void;
 
 use bytemuck::Zeroable;
 use profiler_common::{
-    config::Counter,
+    config::{Counter, ProgramSlot},
     process_table::{self, image_key},
-    record::{Header, KIND_PREFETCH, MAX_KERNEL_FRAMES},
+    record::{Header, KIND_OWN_WORK, KIND_PREFETCH, MAX_KERNEL_FRAMES},
     shared_table::{self, Entry, Words},
     unwind::{Cursor, End},
     walker::WalkerSet,
@@ -32,25 +32,28 @@ pub struct Trigger {
     pub pid: u32,
     pub kind: u8,
     pub weight: u64,
-    pub queued_weight: u64,
+    pub detail: u64,
     pub in_kernel: bool,
 }
 
 /// Takes a sample and counts its outcome. It must be the last thing that a program does, since it may end in a tail
 /// call.
 #[inline(always)]
-pub fn take(context: *mut c_void, program_type: ProgramType, trigger: Trigger) {
-    let slot = program_type.slot();
+pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, trigger: Trigger) {
     let Some(scratch) = scratch(slot) else { return count(slot, Counter::RingFull) };
     let task = Task::current();
+    if slot != ProgramSlot::EVENT && !scratch.claim() {
+        return count(slot, Counter::Interrupted);
+    }
     if !begin(scratch, task, &trigger) {
+        scratch.release();
         return count(slot, Counter::OutOfScope);
     }
     if trigger.in_kernel {
         let frames = kernel::kernel_stack(context, &mut scratch.record.words[..MAX_KERNEL_FRAMES]);
         (scratch.record.header.kernel_frames, scratch.record.length) = (frames, frames.into());
     }
-    if (!trigger.in_kernel || has_user_stack(task)) && begin_walk(scratch) {
+    if trigger.kind != KIND_OWN_WORK && (!trigger.in_kernel || has_user_stack(task)) && begin_walk(scratch) {
         dispatch::include_runtimes(scratch);
     }
     dispatch::finish(context, program_type, scratch);
@@ -63,18 +66,17 @@ pub fn take(context: *mut c_void, program_type: ProgramType, trigger: Trigger) {
 /// is the end of one long wait would have none.
 #[inline(always)]
 pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
-    let program_type = ProgramType::RawTracepoint;
-    let (Some(scratch), task) = (scratch(program_type.slot()), Task::current()) else { return };
-    let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: zero(), queued_weight: 0, in_kernel: true };
-    if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch) {
-        dispatch::finish(context, program_type, scratch);
+    let (Some(scratch), task) = (scratch(ProgramSlot::OFF_CPU), Task::current()) else { return };
+    let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: zero(), detail: 0, in_kernel: true };
+    if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch) && scratch.claim() {
+        dispatch::finish(context, ProgramType::RawTracepoint, scratch);
     }
 }
 
 /// Starts the record and finds the process's table. Returns false for a process that is excluded.
 #[inline(always)]
 fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
-    describe(&mut scratch.record.header, task, trigger);
+    describe(&mut scratch.record.header, task, kernel::cgroup_id(), trigger);
     scratch.record.length = 0;
     scratch.progress = Progress::zeroed();
     let processes = Shared(&PROCESSES);
@@ -86,28 +88,29 @@ fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
     })
 }
 
+/// Fills in the header of a record that has no frames yet.
 #[inline(always)]
-fn describe(header: &mut Header, task: Task, trigger: &Trigger) {
+pub fn describe(header: &mut Header, task: Task, cgroup_id: u64, trigger: &Trigger) {
     let leader = task.leader();
     let start_time = leader.field(config!(offsets.task_start_time));
     header.time = trigger.time;
     header.weight = trigger.weight;
-    header.queued_weight = trigger.queued_weight;
+    header.detail = trigger.detail;
     header.pid = trigger.pid;
     header.kind = trigger.kind;
     header.image_key = image_key(trigger.pid, start_time, task.field(config!(offsets.task_exec_count)));
-    header.cgroup_id = kernel::cgroup_id();
+    header.cgroup_id = cgroup_id;
     header.comm = leader.field(config!(offsets.task_comm));
     header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
     header.end = End::Complete as u8 | zero() as u8;
     (header.table_time, header.copy_pages) = (0, 0);
-    (header.kernel_frames, header.user_frames, header.walkers) = (0, 0, WalkerSet(0));
+    (header.kernel_frames, header.user_frames, header.item_words, header.walkers) = (0, 0, 0, WalkerSet(0));
 }
 
 /// An exiting thread has given up its memory. One in the middle of exec has new memory and old registers until the
 /// loader sets `end_code`, which is nearly the last thing that it does.
 #[inline(always)]
-fn has_user_stack(task: Task) -> bool {
+pub fn has_user_stack(task: Task) -> bool {
     task.field::<u32>(config!(offsets.task_flags)) & NEVER_IN_USER_MODE == 0
         && read::<u64>(task.field(config!(offsets.task_mm)), config!(offsets.mm_end_code)) != 0
 }
@@ -115,7 +118,7 @@ fn has_user_stack(task: Task) -> bool {
 /// Points the cursor at the leaf frame. Returns whether there is a stack to walk.
 #[inline(always)]
 fn begin_walk(scratch: &mut Scratch) -> bool {
-    kernel::read_user_registers(&mut scratch.copy.registers);
+    kernel::read_registers(&mut scratch.copy.registers, kernel::user_registers_address());
     scratch.copy.cursor = Cursor::new(&ARCH, &scratch.copy.registers);
     // The kernel clears the registers of the workers that it runs on behalf of a process.
     if scratch.copy.cursor.address == 0 {

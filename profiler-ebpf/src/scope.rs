@@ -31,9 +31,20 @@ pub extern "C" fn pid_in_scope() -> u32 {
         0 => (bpf_get_current_pid_tgid() >> 32) as u32,
         _ => visible_pid(Task::current().leader()),
     };
+    if_in_scope(pid, Task::current)
+}
+
+/// The same for any thread.
+#[inline(always)]
+pub fn pid_of(task: Task) -> u32 {
+    if_in_scope(visible_pid(task.leader()), || task)
+}
+
+#[inline(always)]
+fn if_in_scope(pid: u32, task: impl FnOnce() -> Task) -> u32 {
     let in_scope = match config!(scope) {
         SCOPE_PROCESSES => is_listed(pid),
-        SCOPE_CGROUP => is_in_cgroup(Task::current()),
+        SCOPE_CGROUP => is_in_cgroup(task()),
         _ => true,
     };
     if in_scope { pid } else { 0 }
@@ -55,15 +66,15 @@ fn is_listed(pid: u32) -> bool {
     Shared(&SCOPE).word(pid / 64) >> (pid % 64) & 1 == 1
 }
 
-/// The PID in the daemon's namespace, or 0. `bpf_get_ns_current_pid_tgid` fails for processes in deeper ones.
+/// A thread's ID in the daemon's namespace, or 0. `bpf_get_ns_current_pid_tgid` fails for processes in deeper ones.
 #[cfg_attr(not(feature = "legacy"), inline(never))]
 #[cfg_attr(feature = "legacy", inline(always))]
-fn visible_pid(leader: Task) -> u32 {
+pub fn visible_pid(task: Task) -> u32 {
     let namespace = config!(pid_namespace);
     if namespace == 0 {
-        return leader.field(config!(offsets.task_tgid));
+        return task.kernel_tid();
     }
-    let pid: u64 = leader.field(config!(offsets.task_thread_pid));
+    let pid: u64 = task.field(config!(offsets.task_thread_pid));
     let deepest: u32 = read(pid, config!(offsets.pid_level));
     let mut number = pid + u64::from(config!(offsets.pid_numbers));
     for level in 0..MAX_NAMESPACE_DEPTH {

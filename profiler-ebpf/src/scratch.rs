@@ -3,9 +3,10 @@
 //! It is kept in a map and not on the stack, so that it survives tail calls, and so that the verifier sees each
 //! iteration of a loop as the same.
 
-use aya_ebpf::{macros::map, maps::Array};
+use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::Array};
 use profiler_common::{
     config::ProgramSlot,
+    opaque,
     record::{COPY_PAGE_BYTES, Record, StackCopy},
     runtimes::{
         interpreter::Workspace,
@@ -16,7 +17,11 @@ use profiler_common::{
     walker::{WalkerId, WalkerSet},
 };
 
-use crate::{config::config, kernel, maps::global};
+use crate::{
+    config::config,
+    kernel,
+    maps::{global, reload},
+};
 
 const WINDOW_WORDS: usize = 128;
 const WINDOW_BYTES: u64 = WINDOW_WORDS as u64 * 8;
@@ -31,12 +36,56 @@ pub struct Scratch {
     pub table: Entry,
     /// How many samples in this slot did not fit into the ring buffer. They may have held the only copy of a name.
     pub lost_samples: u64,
+    /// The thread for which a sample is under way, with [`OWNED`], or 0. It is not kept in the slot for events.
+    owner: u64,
     pub progress: Progress,
     pub stack: StackWindow,
     pub runtime: RuntimeState,
     pub copy: StackCopy,
     pub interpreter: Workspace,
     pub record: Record,
+}
+
+const OWNED: u64 = 1 << 32;
+
+impl Scratch {
+    /// Fails if a thread was preempted in the middle of its sample.
+    #[inline(always)]
+    pub fn claim(&mut self) -> bool {
+        let is_free = reload(&self.owner) == 0;
+        if is_free {
+            self.owner = current_owner();
+        }
+        is_free
+    }
+
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.owner = 0;
+    }
+}
+
+#[inline(always)]
+fn current_owner() -> u64 {
+    OWNED | u64::from(bpf_get_current_pid_tgid() as u32)
+}
+
+/// Whether the current thread is in the middle of a sample in `slot`.
+#[inline(always)]
+pub fn is_in_use(slot: ProgramSlot) -> bool {
+    slot.0 < config!(scratch_slots) && scratch(slot).is_some_and(|scratch| scratch.owner == current_owner())
+}
+
+/// The slot of the sample that a tracepoint or a probe has started. Nothing preempts the scheduler's programs, so one
+/// of theirs that is under way is the current one.
+#[inline(always)]
+pub fn slot_of_probe() -> ProgramSlot {
+    if config!(scratch_slots) <= ProgramSlot::MEMORY.0 {
+        return ProgramSlot::OFF_CPU;
+    }
+    // A branch would have the verifier check the rest of the program twice.
+    let is_off_cpu = scratch(ProgramSlot::OFF_CPU).map_or(opaque(0) as u64, |scratch| scratch.owner) / OWNED;
+    ProgramSlot(ProgramSlot::MEMORY.0.wrapping_sub(is_off_cpu as u32))
 }
 
 /// What is left to do for the sample. The native walker's ID is 0.
@@ -69,7 +118,7 @@ pub struct RuntimeState {
 
 #[inline(always)]
 pub fn scratch(slot: ProgramSlot) -> Option<&'static mut Scratch> {
-    global(&SCRATCH, kernel::cpu().wrapping_mul(config!(scratch_slots)).wrapping_add(slot as u32))
+    global(&SCRATCH, kernel::cpu().wrapping_mul(config!(scratch_slots)).wrapping_add(slot.0))
 }
 
 /// A piece of the user stack. One read of a kilobyte costs little more than one of a word.

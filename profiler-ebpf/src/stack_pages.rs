@@ -52,7 +52,7 @@ pub fn lacked_tables(end: u8) -> bool {
 /// Lists the pages to copy. Beyond the nearest ones, they take no more than `free_bytes`.
 #[inline(always)]
 pub fn choose(scratch: &mut Scratch, slot: ProgramSlot, free_bytes: u64) -> Option<&'static mut PageList> {
-    let pages = local(&COPY_PAGES, slot as u32)?;
+    let pages = local(&COPY_PAGES, slot.0)?;
     choose_ranges(scratch, Task::current());
     pages.limit = (free_bytes / COPY_PAGE_BYTES).clamp(NEAR_PAGES + OTHER_STACK_PAGES, MAX_COPY_PAGES);
     (pages.count, pages.addresses[0]) = (0, NO_PAGE);
@@ -80,7 +80,7 @@ impl Loop for PageProbe {
 
     #[inline(always)]
     fn find_state(slot: ProgramSlot) -> Option<&'static mut PageList> {
-        local(&COPY_PAGES, slot as u32)
+        local(&COPY_PAGES, slot.0)
     }
 
     #[inline(always)]

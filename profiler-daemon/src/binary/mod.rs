@@ -3,6 +3,7 @@
 //! Everything here runs in the caller's process and treats its input as hostile. Other files are reached only through
 //! [`Files`], so the same code serves a parser that may not open paths.
 
+pub mod allocators;
 mod bytes;
 pub mod cfi;
 pub mod code;
@@ -15,6 +16,7 @@ mod files;
 pub mod go;
 mod identity;
 mod image;
+mod instructions;
 pub mod jit;
 pub mod kallsyms;
 mod names;

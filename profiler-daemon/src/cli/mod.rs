@@ -10,6 +10,7 @@ mod record;
 mod report;
 mod run;
 mod settings;
+mod stacks;
 mod symbolize;
 
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ enum Command {
     Record(record::Args),
     /// Merge, compare, filter and convert profiles
     Report(Box<report::Args>),
+    /// Print the stack and state of every thread of a process, without stopping it
+    Stacks(stacks::Args),
     /// Resolve addresses to function names in a process, an ELF file or the kernel
     Symbolize(symbolize::Args),
     /// Check that this machine can be profiled, and say how to fix what is wrong
@@ -52,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(*args),
+        Command::Stacks(args) => stacks::run(&args),
         Command::Symbolize(args) => symbolize::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Manual(args) => manual::run(args, &Cli::command()),

@@ -12,7 +12,10 @@ use super::error::UsageError;
 use crate::{
     binary::Demangle,
     collector::Event,
-    config::{Settings, values},
+    config::{
+        Settings,
+        values::{self, MemoryType},
+    },
 };
 
 #[derive(Clone, clap::Args)]
@@ -42,6 +45,11 @@ pub struct SamplingArgs {
     /// Measure the time that threads spend blocked
     #[arg(long, env = "PROFILERD_OFF_CPU", switch = true)]
     pub off_cpu: Option<bool>,
+
+    /// Profile the memory that processes hold (run takes both: repeat it, or separate with commas)
+    #[arg(long, env = "PROFILERD_MEMORY", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = EnvAwareParser(EnumValueParser::<MemoryType>::new()))]
+    pub memory: Vec<MemoryType>,
 
     /// How much of C++ and Rust names to spell out [default: templates]
     #[arg(long, env = "PROFILERD_DEMANGLE", value_name = "STYLE")]
@@ -73,6 +81,9 @@ impl SamplingArgs {
         settings.event = self.event.unwrap_or(settings.event);
         settings.demangle = self.demangle.unwrap_or(settings.demangle);
         settings.off_cpu = self.off_cpu.unwrap_or(settings.off_cpu);
+        if !self.memory.is_empty() {
+            settings.memory.clone_from(&self.memory);
+        }
         settings.inline = self.no_inline.map_or(settings.inline, |no_inline| !no_inline);
         settings.allow_unsafe_kernel = self.allow_unsafe_kernel.unwrap_or(settings.allow_unsafe_kernel);
         settings.btf = self.btf.clone().or(settings.btf);

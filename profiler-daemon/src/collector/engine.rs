@@ -19,10 +19,12 @@ use rustix::{
 use tokio::sync::oneshot;
 
 use super::{
+    census::Due,
     governor::Governor,
     metrics::{Metrics, raise_to},
     options::Options,
     pipeline::Pipeline,
+    probing::{self, CallRate},
     rounds::Timeouts,
 };
 use crate::{
@@ -36,7 +38,7 @@ use crate::{
     },
     process::Change,
     runtimes::RUNTIMES,
-    sampler::{Sampler, Scope, host, side_band::SideBand},
+    sampler::{Lister, Listing, Record, Sampler, Scope, host, side_band::SideBand},
 };
 
 const PERIODIC_TASKS: Duration = Duration::from_secs(1);
@@ -47,6 +49,7 @@ const RECORDING_CLEANUP: Duration = Duration::from_secs(15);
 /// Samples without a stack copy do not wake us. Draining after this many on one CPU limits how long the kernel may use
 /// the rules of code that has been replaced.
 const SAMPLES_PER_DRAIN: u32 = 8;
+const ALLOCATIONS_SWEEP: Duration = Duration::from_secs(5);
 const QUIET_DRAIN: Duration = Duration::from_millis(500);
 const DOWNLOAD_WAIT: Duration = Duration::from_secs(30);
 
@@ -76,9 +79,11 @@ impl Timer {
 
 pub struct Engine {
     sampler: Sampler,
+    lister: Option<Lister>,
     helpers: Helpers,
     pipeline: Pipeline,
     governor: Governor,
+    call_rate: CallRate,
     options: Options,
     metrics: Metrics,
     status: Arc<Status>,
@@ -90,6 +95,7 @@ pub struct Engine {
     periodic_tasks: Timer,
     urgent_names: Timer,
     cleanup: Timer,
+    allocations_sweep: Timer,
 }
 
 impl Engine {
@@ -110,16 +116,29 @@ impl Engine {
             epoll::EventData::new_u64(0),
             epoll::EventFlags::IN | epoll::EventFlags::ET,
         )?;
+        let lister = load_lister(&sampler, &options)?;
         let budget = Budget::new(options.budget_settings(), sampler.kernel_bytes());
         headroom::set_limit(budget.daemon_bytes);
-        let (helpers, warnings) = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes)
+        let (mut helpers, warnings) = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes)
             .context("cannot start the helper processes")?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let now = clock::now();
         let mut pipeline = Pipeline::new(&options, budget, tables, RUNTIMES, metrics.clone(), now);
-        pipeline.advance_to(0, forks_of_our_children(&options.scope));
+        let command_forks = forks_of_our_children(&options.scope);
+        if !command_forks.is_empty() && options.dumped_pid.is_none() {
+            pipeline.census().skip_first_listing(now);
+        }
+        pipeline.advance_to(0, command_forks);
+        if lister.is_none() {
+            pipeline.census().give_up_waits();
+        }
+        if let Some((probes, options)) = sampler.heap_probes().zip(options.heap_probes.as_ref()) {
+            probing::probe_command(options, probes, &mut helpers, pipeline.census());
+        }
         let mut engine = Self {
             sampler,
+            lister,
+            call_rate: CallRate::default(),
             helpers,
             pipeline,
             governor: Governor::default(),
@@ -133,6 +152,7 @@ impl Engine {
             periodic_tasks: Timer(0),
             urgent_names: Timer(now),
             cleanup: Timer(now),
+            allocations_sweep: Timer(now),
         };
         engine.set_frequency()?;
         Ok(engine)
@@ -148,6 +168,7 @@ impl Engine {
             commands.try_iter().for_each(|command| self.handle_command(command));
             // The order matters: what /proc said can be judged only with the side-band records up to that time.
             self.helpers.receive(self.pipeline.requests(), &mut answers);
+            let listing = self.list_if_due();
             let watermark = clock::now();
             let records = self.sampler.drain_side_band(watermark);
             #[cfg(feature = "internals")]
@@ -157,12 +178,24 @@ impl Engine {
             self.pipeline.advance_to(watermark, records);
             answers.drain(..).for_each(|answer| self.pipeline.take_answer(answer));
             let mut had_samples = false;
-            let has_more = self.sampler.drain_samples(watermark, |sample| {
-                had_samples = true;
-                #[cfg(feature = "internals")]
-                recorder.add_sample(&sample);
-                self.pipeline.take_sample(sample);
+            let has_more = self.sampler.drain_records(watermark, |record| match record {
+                Record::Sample(sample) => {
+                    had_samples = true;
+                    #[cfg(feature = "internals")]
+                    recorder.add_sample(&sample);
+                    self.pipeline.take_sample(sample);
+                }
+                Record::Notice(notice) => self.pipeline.take_notice(&notice),
             });
+            listing.into_iter().for_each(|(due, listing)| self.pipeline.take_listing(due, listing));
+            if let Some(lister) = &self.lister {
+                self.pipeline.advance_census(|thread| lister.keep_wait(thread));
+            }
+            self.update_probes(watermark);
+            if !self.is_stopping && self.pipeline.census().is_dump_complete(watermark) {
+                self.handle_command(Command::Stop);
+                continue;
+            }
             self.pipeline.walkers_in_use().for_each(|walker| self.sampler.walker_loader().request(walker));
             self.run_due_work(watermark);
             self.helpers.send(self.pipeline.requests());
@@ -199,6 +232,35 @@ impl Engine {
                 self.update_frequency();
                 self.pipeline.rounds().stop(clock::now());
             }
+        }
+    }
+
+    fn list_if_due(&mut self) -> Option<(Due, Listing)> {
+        let (lister, mut due) = (self.lister.as_ref()?, self.pipeline.due_listing(clock::now())?);
+        let listing = lister.list(due.request).unwrap_or_else(|_| {
+            self.metrics.proc_errors.of("listing").inc();
+            // Or it would show that every process has exited.
+            due.request.flags = 0;
+            Listing::default()
+        });
+        Some((due, listing))
+    }
+
+    fn update_probes(&mut self, now: Time) {
+        let Some(max_calls) = self.options.heap_probes.as_ref().map(|it| it.max_calls_per_second) else { return };
+        let is_too_costly = self.call_rate.is_above(max_calls, now, self.sampler.counted()(Counter::AllocatorCalls));
+        let Some(probes) = self.sampler.heap_probes() else { return };
+        self.pipeline.census().take_allocators().into_iter().for_each(|allocator| probes.place(allocator));
+        probes.remove(self.pipeline.census().take_exited());
+        if self.is_stopping {
+            probes.take_off();
+        } else if is_too_costly && probes.take_off() {
+            let message = format!(
+                "The probes on allocators were taken off, since they were called more than {max_calls} times a second. \
+                 The profile has the heap as it was then. Raise --max-heap-calls, or use --memory resident."
+            );
+            tracing::warn!("{message}");
+            self.pipeline.rounds().add_comment(&message);
         }
     }
 
@@ -253,6 +315,9 @@ impl Engine {
     fn run_periodic_tasks(&mut self, now: Time) {
         self.pipeline.sweep(self.helpers.is_stuck_on_a_file());
         self.sampler.follow_hot_plug();
+        if self.allocations_sweep.is_due(now, ALLOCATIONS_SWEEP) {
+            self.sampler.sweep_allocations(now).iter().for_each(|notice| self.pipeline.take_notice(notice));
+        }
         let ceiling_cores = self.options.cpu_ceiling.map(|share| share * self.sampler.cpu_count() as f64);
         self.governor.review(now, self.options.frequency_hz, ceiling_cores, || {
             let own = clock_gettime(ClockId::ThreadCPUTime);
@@ -309,8 +374,21 @@ impl Engine {
         } else {
             (drain * 8).min(QUIET_DRAIN)
         };
-        let ends = self.pipeline.rounds().ends().filter_map(|end| end.checked_sub(watermark));
+        let next_listing = self.pipeline.next_listing().map(|time| time.max(watermark)).filter(|_| !self.is_stopping);
+        let ends = self.pipeline.rounds().ends().chain(next_listing).filter_map(|end| end.checked_sub(watermark));
         ends.map(Duration::from_nanos).fold(longest, Duration::min)
+    }
+}
+
+/// Waits that end can be measured without it.
+fn load_lister(sampler: &Sampler, options: &Options) -> Result<Option<Lister>> {
+    let is_needed = options.resident || options.heap || options.dumped_pid.is_some();
+    match (is_needed || options.off_cpu).then(|| sampler.load_lister()).transpose() {
+        Err(error) if !is_needed => {
+            tracing::warn!("a wait is counted only when it ends: {error:#}");
+            Ok(None)
+        }
+        loaded => loaded,
     }
 }
 

@@ -13,7 +13,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::{memory::headroom, runtimes::RuntimeMetrics, symbols::CacheMetrics};
+use crate::{memory::headroom, profile::Text, runtimes::RuntimeMetrics, symbols::CacheMetrics};
 
 /// Metrics that differ in the value of one label.
 #[derive(Clone)]
@@ -42,6 +42,11 @@ pub struct Metrics {
     pub ticks: Counter,
     pub skipped: By<Counter>,
     pub excluded: Counter,
+    /// The waits whose stacks the daemon has read, which the kernel does not count.
+    read_waits: Counter,
+    oom_kills: Family<[(&'static str, String); 1], Counter>,
+    /// How many have asked for a series of that.
+    killed_services: Counter,
     pub stack_copies: Counter,
     pub frames: By<Counter>,
     pub elf_errors: By<Counter>,
@@ -99,9 +104,12 @@ impl Metrics {
             },
             samples: End::ALL.map(|end| samples.of(outcome(end))).into(),
             lost: new.by("samples_lost", "Samples in scope that were not delivered", "reason", &[]),
-            ticks: new.plain("ticks", "Ticks, events and waits that the eBPF programs saw"),
+            ticks: new.plain("ticks", "Ticks, events, waits and allocations that were seen"),
             skipped: new.by("ticks_skipped", "Ticks that were not meant to become samples", "reason", &[]),
             excluded: Counter::default(),
+            read_waits: Counter::default(),
+            oom_kills: new.plain("oom_kills", "Processes that the kernel killed for lack of memory"),
+            killed_services: Counter::default(),
             stack_copies: new.plain("stack_copies", "Samples that the daemon finished from a copy of the stack"),
             frames: new.by(
                 "frames",
@@ -133,6 +141,18 @@ impl Metrics {
         self.samples.get(end as usize).map(Counter::inc);
     }
 
+    pub fn count_read_wait(&self, end: End) {
+        self.read_waits.inc();
+        self.count_sample(end);
+    }
+
+    pub fn count_oom_kill(&self, service: Option<&Text>) {
+        let series = |service: &str| [("service", service.to_owned())];
+        let has_series =
+            |it: &&Text| self.oom_kills.get(&series(it)).is_some() || self.killed_services.inc() < MAX_KILLED_SERVICES;
+        self.oom_kills.get_or_create(&series(service.filter(has_series).map_or("__other__", |it| it))).inc();
+    }
+
     pub fn samples_delivered(&self) -> u64 {
         self.samples.iter().map(Counter::get).sum()
     }
@@ -148,7 +168,7 @@ impl Metrics {
 
     /// Takes the totals of the eBPF programs' own counters.
     pub fn follow_kernel(&self, counted: impl Fn(KernelCounter) -> u64) {
-        raise_to(&self.ticks, KernelCounter::OUTCOMES.map(&counted).iter().sum());
+        raise_to(&self.ticks, KernelCounter::OUTCOMES.map(&counted).iter().sum::<u64>() + self.read_waits.get());
         for (counter, reason) in LOSSES {
             raise_to(&self.lost.of(reason), counted(counter));
         }
@@ -163,10 +183,14 @@ pub fn raise_to(counter: &Counter, total: u64) {
     counter.inc_by(total.saturating_sub(counter.get()));
 }
 
-const LOSSES: [(KernelCounter, &str); 3] = [
+const MAX_KILLED_SERVICES: u64 = 100;
+const LOSSES: [(KernelCounter, &str); 6] = [
     (KernelCounter::RingFull, "ring_full"),
     (KernelCounter::WaitTableFull, "wait_table_full"),
     (KernelCounter::TailCallFailed, "tail_call_failed"),
+    (KernelCounter::AllocationTableFull, "allocation_table_full"),
+    (KernelCounter::Interrupted, "interrupted"),
+    (KernelCounter::NoticeLost, "notice_lost"),
 ];
 /// In the order in which they are given up.
 const DETAILS: [&str; 12] = [

@@ -8,21 +8,27 @@ use crate::{
     binary::{Demangle, NameOptions},
     debuginfod,
     memory::BudgetSettings,
-    profile::{Labels, Selector},
+    profile::{Labels, ProfileType, Selector},
     sampler::{self, Event, Scope},
     symbols::CacheOptions,
 };
 
-/// All except `scope`, `event`, `off_cpu`, `ring_bytes`, `btf` and the memory limits may change while the collector
-/// runs.
+/// All except the scope, what is sampled, `ring_bytes`, `btf` and the memory limits may change while the collector runs.
 #[derive(Clone)]
 pub struct Options {
     pub scope: Scope,
     pub event: Event,
     pub frequency_hz: u32,
     pub off_cpu: bool,
-    /// Leaves `event` unsampled, for when only waits are wanted.
-    pub off_cpu_only: bool,
+    pub resident: bool,
+    /// Whether to read the heaps of runtimes that keep records of them.
+    pub heap: bool,
+    /// With `heap`, for the other programs.
+    pub heap_probes: Option<ProbeOptions>,
+    /// Leaves `event` unsampled, for when only another type of profile is wanted.
+    pub skips_event: bool,
+    /// Makes the only round one stack for each thread of this process. It ends by itself.
+    pub dumped_pid: Option<u32>,
     /// These are loaded before sampling starts, and not only when their runtime is seen.
     pub expected_walkers: Vec<Walker>,
     /// The length of a round. Without one, the only round ends when the collector stops.
@@ -51,6 +57,14 @@ pub struct Options {
     pub btf: Option<PathBuf>,
 }
 
+#[derive(Clone)]
+pub struct ProbeOptions {
+    /// Above this, the probes come off.
+    pub max_calls_per_second: u64,
+    /// The PID of a command that has yet to start, and the files that it will map.
+    pub command: Option<(u32, Vec<PathBuf>)>,
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -58,7 +72,11 @@ impl Default for Options {
             event: Event::CpuClock,
             frequency_hz: 97,
             off_cpu: false,
-            off_cpu_only: false,
+            resident: false,
+            heap: false,
+            heap_probes: None,
+            skips_event: false,
+            dumped_pid: None,
             expected_walkers: Vec::new(),
             interval: None,
             paused: false,
@@ -81,11 +99,22 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The types of profile that are on, besides the event's.
+    pub fn other_types(&self) -> impl Iterator<Item = ProfileType> {
+        let types = [ProfileType::OFF_CPU, ProfileType::RESIDENT, ProfileType::HEAP];
+        types.into_iter().zip([self.off_cpu, self.resident, self.heap]).filter_map(|(it, is_on)| is_on.then_some(it))
+    }
+
     pub fn sampler_settings(&self) -> sampler::Settings {
         sampler::Settings {
             scope: self.scope.clone(),
-            event: (!self.off_cpu_only).then_some(self.event),
+            event: (!self.skips_event).then_some(self.event),
             off_cpu: self.off_cpu,
+            pages: self.resident,
+            heap_probes: self.heap_probes.is_some(),
+            oom_kills: self.resident || self.heap,
+            numbers_threads: self.dumped_pid.is_some(),
+            is_recording: self.interval.is_none(),
             frequency_hz: self.frequency_hz,
             ring_bytes: self.ring_bytes,
             memory_budget_bytes: self.memory_budget_bytes,

@@ -5,16 +5,25 @@
 
 use std::time::Duration;
 
-use profiler_common::{record::KIND_PREFETCH, unwind::End, walker::Walker};
+use profiler_common::{
+    listing::ListedThread,
+    notice::{self, Notice},
+    record::{Header, KIND_HEAP_BLOCK, KIND_OOM_KILL, KIND_OWN_WORK, KIND_PAGES, KIND_PREFETCH, KIND_PROCESS},
+    unwind::End,
+    walker::Walker,
+};
 use tokio::sync::oneshot;
 
 use super::{
+    census::{Census, Due, Listed, Resolution},
+    holdings::Holdings,
     metrics::Metrics,
     options::Options,
     publisher::Publisher,
     requests::{Awaited, Requests, Token, Waiter},
     resolver::{Need, Outcome, Resolver},
-    rounds::{Resolved, Rounds, Timeouts},
+    rounds::{Rounds, Timeouts},
+    stacks::{Frames, Resolved, Stack},
 };
 use crate::{
     clock::Time,
@@ -22,8 +31,9 @@ use crate::{
     live::Round,
     memory::{Budget, headroom},
     process::{Shared, Tracker},
+    profile,
     runtimes::{Runtimes, interface::Runtime},
-    sampler::{RawSample, Tables, comm_bytes, side_band::SideBand},
+    sampler::{Listing, RawSample, Tables, comm_bytes, side_band::SideBand},
     symbols::{Namer, ProcTable, SymbolCache},
 };
 
@@ -33,6 +43,8 @@ const LATE_NANOS: u64 = 1_000_000_000;
 /// daemon when it is already behind.
 const MAX_READS_WANTED: usize = 48;
 
+const OWN_NAME: [u8; 16] = *b"profilerd\0\0\0\0\0\0\0";
+
 pub struct Pipeline {
     tracker: Tracker,
     symbols: SymbolCache,
@@ -40,6 +52,8 @@ pub struct Pipeline {
     publisher: Publisher,
     requests: Requests,
     rounds: Rounds,
+    holdings: Holdings,
+    census: Census,
     /// Up to when side-band records have been applied.
     watermark: Time,
     /// `budget` is smaller than `full_budget` while memory is short.
@@ -74,6 +88,8 @@ impl Pipeline {
             publisher: Publisher::new(tables),
             requests: Requests::default(),
             rounds: Rounds::new(options, now, budget.profile_bytes, metrics.clone()),
+            holdings: Holdings::new(budget.kept_bytes, options.interval.is_none()),
+            census: Census::new(options, budget.kept_bytes, metrics.clone()),
             watermark: 0,
             budget,
             full_budget: budget,
@@ -89,6 +105,7 @@ impl Pipeline {
         self.resolver.configure(new);
         self.publisher.reset_exclusions();
         self.rounds.set_interval(new.interval, now);
+        self.census.set_paused(new.paused, now, &mut self.rounds, &mut self.symbols);
     }
 
     /// Takes the side-band `records` up to `watermark`. Answers and samples up to that time may follow.
@@ -112,23 +129,50 @@ impl Pipeline {
     }
 
     pub fn take_sample(&mut self, sample: RawSample) {
+        self.metrics.stack_copies.inc_by((sample.copy.is_some() && is_sample(sample.header)).into());
+        self.take_record(sample, None);
+    }
+
+    pub fn take_notice(&mut self, notice: &Notice) {
+        match notice.kind {
+            notice::WAIT_ENDED => self.census.end_wait(notice, &mut self.rounds, &mut self.symbols),
+            _ => self.holdings.release(notice),
+        }
+    }
+
+    fn take_record(&mut self, sample: RawSample, listed: Option<Listed>) {
         let header = sample.header;
-        self.metrics.stack_copies.inc_by((sample.copy.is_some() && header.kind != KIND_PREFETCH).into());
         let process =
             self.tracker.sampled(header.pid, header.time, (header.user_frames > 0).then_some(header.image_key));
         if !self.resolver.runtimes_mut().observe(&process, &sample, self.budget.runtimes_bytes) {
             self.metrics.detail_dropped.of("interpreter_names").inc();
         }
+        if self.is_about_memory(header) {
+            self.holdings.observe(header, &process.borrow());
+        }
         let table = self.symbols.proc_table(&process);
-        let Err(need) = self.count(&sample, &table, true) else { return };
+        let Err(need) = self.count(&sample, &table, listed.as_ref(), true) else { return };
         match self.requests.admit(&sample, &table, self.budget.waiting_bytes, &self.metrics) {
-            Some(waiter) => self.wait(waiter, need),
-            None => drop(self.count(&sample, &table, false)),
+            Some(mut waiter) => {
+                waiter.listed = listed;
+                self.wait(waiter, need);
+            }
+            None => drop(self.count(&sample, &table, listed.as_ref(), false)),
         }
     }
 
-    /// Resolves a sample, publishes what the kernel lacked for it, and counts it.
-    fn count(&mut self, sample: &RawSample, table: &Shared<ProcTable>, may_wait: bool) -> Result<(), Need> {
+    fn is_about_memory(&self, header: &Header) -> bool {
+        [KIND_PAGES, KIND_HEAP_BLOCK, KIND_OOM_KILL, KIND_PROCESS].contains(&header.kind) && !self.census.is_dumping()
+    }
+
+    /// Resolves a record, publishes what the kernel lacked for it, and passes it on.
+    fn count(
+        &mut self,
+        sample: &RawSample,
+        table: &Shared<ProcTable>,
+        listed: Option<&Listed>,
+        may_wait: bool,
+    ) -> Result<(), Need> {
         let (header, table) = (sample.header, &mut *table.borrow_mut());
         let outcome = self.resolver.resolve(sample, table, &self.symbols, may_wait);
         let updates = self.resolver.take_updates();
@@ -136,26 +180,36 @@ impl Pipeline {
         if updates.process_table {
             self.publisher.publish_process(header.image_key, table, self.resolver.runtimes(), self.watermark);
         }
-        let (process, is_sample) = (table.process.borrow(), header.kind != KIND_PREFETCH);
-        match outcome? {
-            Outcome::Excluded => {
-                self.metrics.excluded.inc_by(is_sample.into());
-                self.publisher.exclude(header.image_key, &process);
+        let is_sample = listed.is_none() && is_sample(header);
+        let Outcome::Stack { labels, end } = outcome? else {
+            self.metrics.excluded.inc_by(is_sample.into());
+            self.publisher.exclude(header.image_key, &table.process.borrow());
+            return Ok(());
+        };
+        if is_sample {
+            self.metrics.count_sample(end);
+        }
+        let (process_id, is_truncated) = (table.process.borrow().id, end != End::Complete);
+        let thread_name = self.resolver.runtimes().thread_name(&table.process.borrow(), sample);
+        let frames =
+            Frames { kernel: sample.kernel_frames, user: self.resolver.frames(), is_truncated, time: header.time };
+        let resolved = Resolved { header, process_id, labels: &labels, thread_name, stack: Stack::Frames(frames) };
+        if self.is_about_memory(header) && !self.holdings.place(&resolved, &mut self.symbols) {
+            self.metrics.detail_dropped.of("callers").inc();
+        }
+        let it =
+            Resolution { sample: &resolved, table, resolver: &self.resolver, symbols: &mut self.symbols, may_wait };
+        match (listed, header.kind) {
+            (Some(listed), _) => return self.census.take_resolved(it, sample, listed, end),
+            (_, KIND_PREFETCH | KIND_PAGES | KIND_HEAP_BLOCK) => {}
+            (_, KIND_OOM_KILL) => self.metrics.count_oom_kill(profile::label(&labels, "service")),
+            (_, KIND_OWN_WORK) => {
+                let (header, labels) =
+                    (&Header { comm: OWN_NAME, thread: OWN_NAME, ..*header }, self.resolver.own_labels());
+                self.rounds.add(&Resolved { header, labels, ..resolved }, &mut self.symbols);
             }
-            Outcome::Stack { labels, end } if is_sample => {
-                self.metrics.count_sample(end);
-                let resolved = Resolved {
-                    header,
-                    process_id: process.id,
-                    labels: &labels,
-                    thread_name: self.resolver.runtimes().thread_name(&process, sample),
-                    kernel_frames: sample.kernel_frames,
-                    user_frames: self.resolver.frames(),
-                    is_truncated: end != End::Complete,
-                };
-                self.rounds.add(&resolved, &mut self.symbols);
-            }
-            Outcome::Stack { .. } => {}
+            _ if self.census.is_dumping() => self.census.take_running(it, end),
+            _ => self.rounds.add(&resolved, &mut self.symbols),
         }
         Ok(())
     }
@@ -172,7 +226,9 @@ impl Pipeline {
         for waiter in waiters {
             if reads_wanted >= MAX_READS_WANTED {
                 self.wait(waiter, Need::Memory);
-            } else if let Some(Err(need)) = waiter.sample().map(|it| self.count(&it, &waiter.table, may_wait)) {
+            } else if let Some(Err(need)) =
+                waiter.sample().map(|it| self.count(&it, &waiter.table, waiter.listed.as_ref(), may_wait))
+            {
                 reads_wanted += usize::from(is_for_one_process && matches!(need, Need::Memory));
                 self.wait(waiter, need);
             }
@@ -242,14 +298,72 @@ impl Pipeline {
 
     /// Closes the windows whose end has passed, and returns the rounds that are finished.
     pub fn finish_rounds(&mut self, timeouts: Timeouts) -> Vec<Round> {
-        while let Some(end) = self.rounds.next_to_close(self.watermark, timeouts, || self.requests.earliest_waiter()) {
+        while let Some(end) = self.rounds.next_to_close(self.watermark, timeouts, |end| self.is_complete(end)) {
             let overdue = self.requests.take_waiters_before(end);
             self.retry(overdue, false, false);
+            self.add_snapshots(end);
             self.resolver.runtimes_mut().before_profile();
             self.rounds.close(end, &mut self.symbols, |symbols| self.requests.ask_for_names(symbols, true));
         }
         self.requests.ask_for_runtimes(self.resolver.runtimes_mut().take_helper_calls());
         self.rounds.finish(self.watermark, timeouts, &mut self.symbols, |serial| self.requests.is_naming_up_to(serial))
+    }
+
+    fn is_complete(&self, end: Time) -> bool {
+        self.census.is_complete(end) && self.requests.earliest_waiter().is_none_or(|earliest| earliest >= end)
+    }
+
+    /// Adds what lasts from round to round to the windows that end at `end`.
+    fn add_snapshots(&mut self, end: Time) {
+        let Self { census, holdings, rounds, symbols, .. } = self;
+        census.add_to_windows(end, rounds, symbols);
+        if census.is_on() {
+            holdings.snapshot(end, |sample, values| rounds.add_at_end(end, sample, values, symbols));
+        }
+        if rounds.ends_round(end) {
+            holdings.forget_ended(end);
+        }
+    }
+
+    /// The listing of processes and threads that is due, if any.
+    pub fn due_listing(&self, now: Time) -> Option<Due> {
+        self.census.due(now, self.rounds.ends().filter(|end| *end <= now).max(), self.has_interpreters())
+    }
+
+    /// When the next is due that no window needs.
+    pub fn next_listing(&self) -> Option<Time> {
+        self.census.next_due(self.has_interpreters())
+    }
+
+    fn has_interpreters(&self) -> bool {
+        self.walkers_in_use().any(|walker| walker.has_chain)
+    }
+
+    /// The watermark must be later than the listing.
+    pub fn take_listing(&mut self, due: Due, listing: Listing) {
+        self.requests
+            .ask_for_runtimes(self.census.take_listing(due, listing, &mut self.holdings).into_iter().collect());
+    }
+
+    /// Takes the steps that follow from listings, as far as they need no helper. The samples up to the watermark must
+    /// have been taken.
+    pub fn advance_census(&mut self, mut has_not_run: impl FnMut(&ListedThread) -> bool) {
+        loop {
+            let records = self.census.next_records(&mut self.holdings, &mut self.symbols);
+            let had_records = !records.is_empty();
+            for (words, listed) in records {
+                if let Some(record) = RawSample::parse(&words) {
+                    self.take_record(record, Some(listed));
+                }
+            }
+            if !self.census.confirm_threads(self.watermark, &mut has_not_run) && !had_records {
+                return;
+            }
+        }
+    }
+
+    pub fn census(&mut self) -> &mut Census {
+        &mut self.census
     }
 
     pub fn open_capture(&mut self, now: Time, duration: Duration, requester: oneshot::Sender<Round>) {
@@ -279,6 +393,8 @@ impl Pipeline {
 
     /// Starts the caches' next round.
     pub fn clean_caches(&mut self) {
+        self.holdings.clean(&mut self.symbols);
+        self.census.clean(&mut self.symbols);
         self.publisher.withdraw_rules(self.resolver.sweep_rules(&self.symbols.next_round()));
         self.publisher.reset_exclusions();
         self.shrink_caches();
@@ -331,6 +447,7 @@ impl Pipeline {
             ("rules", self.resolver.rules_bytes()),
             ("waiting", self.requests.waiting_bytes()),
             ("profiles", self.rounds.heap_bytes()),
+            ("kept", self.holdings.heap_bytes() + self.census.heap_bytes()),
         ] {
             metrics.memory.of(part).set(bytes as i64);
         }
@@ -353,4 +470,9 @@ impl Pipeline {
     pub fn tables(&self) -> &Tables {
         self.publisher.tables()
     }
+}
+
+/// Whether the kernel has counted this record of its own as a sample.
+fn is_sample(header: &Header) -> bool {
+    ![KIND_PREFETCH, KIND_OOM_KILL].contains(&header.kind)
 }

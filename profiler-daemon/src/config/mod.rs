@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 
 use serde::Deserialize;
 
-use self::values::{LabelName, checked};
+use self::values::{LabelName, MemoryType, checked};
 use crate::{
     binary::Demangle,
     collector::{self, Event, Retention, Scope},
@@ -34,6 +34,8 @@ pub struct Settings {
     pub frequency: u32,
     pub event: Event,
     pub off_cpu: bool,
+    #[serde(deserialize_with = "values::memory_types")]
+    pub memory: Vec<MemoryType>,
     pub paused: bool,
     pub allow_unsafe_kernel: bool,
     pub btf: Option<PathBuf>,
@@ -72,6 +74,7 @@ impl Default for Settings {
             frequency: 97,
             event: Event::default(),
             off_cpu: false,
+            memory: Vec::new(),
             paused: false,
             allow_unsafe_kernel: false,
             btf: None,
@@ -169,6 +172,7 @@ impl Settings {
             cgroup,
             event,
             off_cpu,
+            memory,
             memory_budget,
             ring_size,
             btf
@@ -188,6 +192,8 @@ impl Settings {
             event: self.event,
             frequency_hz: self.frequency,
             off_cpu: self.off_cpu,
+            resident: self.memory.contains(&MemoryType::Resident),
+            heap: self.memory.contains(&MemoryType::Heap),
             caches: collector::CacheOptions {
                 pid: self.cache.pid.into(),
                 build_id: self.cache.build_id.into(),

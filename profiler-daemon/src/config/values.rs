@@ -42,6 +42,31 @@ fn percent(text: &str) -> Parsed<f64> {
     share.ok_or_else(|| "give a percentage from 0 to 100".into())
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum MemoryType {
+    /// Anonymous memory that is resident, by the stack that first touched it
+    Resident,
+    /// What Go or an allocator has handed out, by the stack that asked for it
+    Heap,
+}
+
+/// A list, or one text as the flag takes it.
+pub(super) fn memory_types<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<MemoryType>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = r#"give a list of memory profiles, such as ["resident", "heap"]"#)]
+    enum Names {
+        List(Vec<String>),
+        Text(String),
+    }
+    let text = match Names::deserialize(deserializer)? {
+        Names::List(names) => names.join(","),
+        Names::Text(text) => text,
+    };
+    let unknown = |name| serde::de::Error::custom(format!("{name:?} is not a memory profile; use resident or heap"));
+    let parse = |name| <MemoryType as clap::ValueEnum>::from_str(name, true).map_err(|_| unknown(name));
+    text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(parse).collect()
+}
+
 /// The name of a static label.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]

@@ -189,7 +189,7 @@ fn a_type_is_exported_under_the_names_in_its_definition() {
     let (folder, profile) = (tempfile::tempdir().unwrap(), snapshot_profile(0..1, &[("db", "grow", 100)]));
     let options = options(&format!("[pyroscope]\nurl = 'http://127.0.0.1:1'\n[directory]\npath = {:?}", folder.path()));
     let files = Directory::new(&options.directory.unwrap()).unwrap().pack(&profile, usize::MAX).unwrap();
-    assert_eq!(files[0].file_name, "test_snapshot-19700101T000000.000Z.pb.gz");
+    assert_eq!(files[0].file_name, "heap-19700101T000000.000Z.pb.gz");
     let pushes = Pyroscope::new(&options.pyroscope.unwrap()).unwrap().pack(&profile, usize::MAX).unwrap();
-    assert!(String::from_utf8_lossy(&pushes[0].body).contains("__name__\x12\x0btest_memory"));
+    assert!(String::from_utf8_lossy(&pushes[0].body).contains("__name__\x12\x06memory"));
 }

@@ -85,6 +85,9 @@ pub fn serve_daemon(socket: &UnixStream) -> io::Result<()> {
     loop {
         let reply = match wire::receive(socket)?.0 {
             Request::Snapshot { pid, wanted } => proc::snapshot(pid, &wanted).map(Reply::Snapshot),
+            Request::AnonymousBytes { pids } => {
+                Ok(Reply::AnonymousBytes(pids.into_iter().map(proc::anonymous_bytes).collect()))
+            }
             Request::HoldJitFiles(process) => jit_files::hold(&process).map(|()| Reply::Done),
             Request::ReleaseJitFiles { process_id } => {
                 jit_files::release(process_id);

@@ -117,6 +117,15 @@ impl<'a> Parser<'a> {
                     self.opener.open(&OpenRequest::Pdb { pids: pids.clone(), path: file.path.clone().into() })?;
                 Ok(Reply::PdbLines(pdb::look_up(&opened, &file.id, positions)?))
             }
+            Request::ProbePoints(locator) => {
+                let (file, stamp, _) = self.open_mapped(locator.clone())?;
+                let held = self.held.hold(stamp, file)?;
+                held.unless_changed(Reply::ProbePoints(stamp, binary::allocators::probe_points(&held.image)))
+            }
+            Request::GoVariables(version) => {
+                let held = self.reopen(version)?;
+                held.unless_changed(Reply::GoVariables(binary::go::Variables::of(&held.image)))
+            }
             _ => Err(Failure::Denied),
         }
     }

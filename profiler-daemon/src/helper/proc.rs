@@ -35,6 +35,16 @@ pub fn stat_field(stat: &str, number: usize) -> Option<u64> {
     stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
+/// The same as `RssAnon` in `status`, which costs more to read.
+pub fn anonymous_bytes(pid: u32) -> Option<u64> {
+    folders(pid).find_map(|folder| {
+        let statm = fs::read_to_string(folder.join("statm")).ok()?;
+        let mut pages = statm.split(' ').map_while(|field| field.parse::<u64>().ok());
+        let (_mapped, resident, shared) = (pages.next().filter(|mapped| *mapped > 0)?, pages.next()?, pages.next()?);
+        Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
+    })
+}
+
 /// `wanted` is sorted.
 pub fn snapshot(pid: u32, wanted: &[u64]) -> Result<Snapshot, Failure> {
     for folder in folders(pid) {

@@ -6,7 +6,7 @@ use profiler_common::walker::WalkerId;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    binary::{self, Identity, NameInfo, NameOptions, Root, cfi::Page, dotnet::pdb, jit},
+    binary::{self, Identity, NameInfo, NameOptions, Root, allocators::ProbePoint, cfi::Page, dotnet::pdb, go, jit},
     profile::{Line, Text},
 };
 
@@ -170,6 +170,13 @@ pub enum Request {
         file: PdbFile,
         positions: Vec<pdb::Position>,
     },
+    /// Each process's resident anonymous memory.
+    AnonymousBytes {
+        pids: Vec<u32>,
+    },
+    /// Where probes would go, if the file holds an allocator.
+    ProbePoints(Locator),
+    GoVariables(Version),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -185,6 +192,11 @@ pub enum Reply {
     Memory(Option<Encoded>),
     /// A file and line for each position.
     PdbLines(Vec<(String, u32)>),
+    /// `None` for a process that has no memory.
+    AnonymousBytes(Vec<Option<u64>>),
+    ProbePoints(Stamp, Vec<ProbePoint>),
+    /// `None` unless the file is a Go program.
+    GoVariables(Option<go::Variables>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,10 +12,11 @@ use super::{
     span::{LEVELS, Span, nanos},
     tree::TextId,
 };
-use crate::profile::{ProfileType, Selector};
+use crate::profile::{OOM_KILL_LABEL, ProfileType, Selector};
 
 const SECOND: i64 = 1_000_000_000;
 const MAX_SERIES: usize = 12;
+const MAX_OOM_KILLS: usize = 200;
 const MAX_VALUES_PER_LABEL: usize = 1_000;
 
 /// The most buckets that a caller's step may make.
@@ -33,6 +34,18 @@ pub struct Timeline {
     pub group_by: String,
     pub times: Vec<i64>,
     pub series: Vec<Series>,
+    /// The latest, oldest first.
+    pub oom_kills: Vec<OomKill>,
+}
+
+/// A process that was killed for lack of memory.
+#[derive(Serialize)]
+pub struct OomKill {
+    pub time: i64,
+    pub service: String,
+    /// The type of its last memory profile.
+    #[serde(rename = "type")]
+    pub profile_type: &'static str,
 }
 
 #[derive(Serialize)]
@@ -126,7 +139,27 @@ impl Snapshot {
         });
         let mut series: Vec<_> = series.collect();
         series.pop_if(|other| other.values.iter().flatten().all(|value| *value == 0.0));
-        Ok(Timeline { from, to, step_seconds: step, unit, group_by: group_by.into(), times, series })
+        let oom_kills = self.oom_kills(time, &query.selector)?;
+        Ok(Timeline { from, to, step_seconds: step, unit, group_by: group_by.into(), times, series, oom_kills })
+    }
+
+    /// They are found by the label on each one's last memory profile.
+    fn oom_kills(&self, time: Range<i64>, selector: &Selector) -> Result<Vec<OomKill>, Error> {
+        let (seconds, mut kills) = (whole_seconds(&time), BTreeMap::new());
+        // A kill that has both is listed with its resident memory.
+        for profile_type in [ProfileType::HEAP, ProfileType::RESIDENT] {
+            for span in self.forest(&profile_type.value_type(), time.clone())?.cover(|_| false) {
+                let totals = span.totals(&self.connection)?;
+                let usage = Usage::of(&totals, selector).ok_or_else(Error::damaged_span)?;
+                let found = usage.pairs(OOM_KILL_LABEL, "service").filter_map(|(at, it)| Some((at.parse().ok()?, it)));
+                let found = found.filter(|(at, _)| seconds.contains(at));
+                kills.extend(found.map(|(at, service)| ((at, service.to_owned()), profile_type.name)));
+                while kills.len() > MAX_OOM_KILLS {
+                    kills.pop_first();
+                }
+            }
+        }
+        Ok(kills.into_iter().map(|((time, service), profile_type)| OomKill { time, service, profile_type }).collect())
     }
 
     fn each_group(
@@ -206,6 +239,16 @@ impl<'a> Usage<'a> {
         names.sort_unstable();
         names.dedup();
         names.into_iter().map(|name| self.text(name)).chain(["pid", "thread"]).collect()
+    }
+
+    /// The values of two of a workload's labels, for each owner that has both.
+    fn pairs(&self, first: &str, second: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let matching = self.totals.owners.iter().zip(&self.sums).filter(|(_, sum)| **sum != 0);
+        matching.filter_map(move |(owner, _)| {
+            let labels = self.totals.workloads.get(owner.workload as usize)?;
+            let value = |name| labels.iter().find(|pair| self.text(pair.0) == name).map(|pair| self.text(pair.1));
+            value(first).zip(value(second))
+        })
     }
 
     /// The sum for each value of a label, where a missing label is the empty value.

@@ -149,9 +149,9 @@ fn a_difference_is_normalized_for_length() {
 #[test]
 fn snapshots_are_averaged_over_a_range_and_compared_without_scaling() {
     let server = TestServer::start();
-    assert_eq!(server.get("/api/v1/profile?type=test_snapshot").2, "grow 3000\n");
-    assert_eq!(server.get("/api/v1/profile?type=test_snapshot&from=0").2, "grow 2000\n");
-    let diff = server.get("/api/v1/diff?type=test_snapshot&base_from=1767225600&base_to=1767225700");
+    assert_eq!(server.get("/api/v1/profile?type=heap").2, "grow 3000\n");
+    assert_eq!(server.get("/api/v1/profile?type=heap&from=0").2, "grow 2000\n");
+    let diff = server.get("/api/v1/diff?type=heap&base_from=1767225600&base_to=1767225700");
     assert_eq!(diff.2, "grow 1000 3000\n");
 }
 
@@ -162,12 +162,15 @@ fn the_timeline_has_the_shape_that_the_page_reads() {
         "version": 1, "from": 1767225690, "to": 1767225720, "step_seconds": 10, "unit": "cores", "group_by": "service",
         "times": [1767225690, 1767225700, 1767225710],
         "series": [{"name": "web", "values": [0.01, 0.03, null]}, {"name": "db", "values": [0.0, 0.005, null]}],
+        "oom_kills": [],
         "types": [
             {"name": "cpu", "title": "CPU", "caption": "of CPU", "value": "cpu", "unit": "nanoseconds",
              "timeline_unit": "cores", "snapshot": false},
             {"name": "off_cpu", "title": "Off-CPU", "caption": "off CPU", "value": "off_cpu", "unit": "nanoseconds",
              "timeline_unit": "threads", "snapshot": false},
-            {"name": "test_snapshot", "title": "Test", "caption": "in use", "value": "held_space", "unit": "bytes",
+            {"name": "resident", "title": "Resident memory", "caption": "resident", "value": "resident_space",
+             "unit": "bytes", "timeline_unit": "bytes", "snapshot": true},
+            {"name": "heap", "title": "Heap", "caption": "in use", "value": "inuse_space", "unit": "bytes",
              "timeline_unit": "bytes", "snapshot": true},
         ],
     });

@@ -40,6 +40,8 @@ pub struct Budget {
     pub waiting_bytes: usize,
     /// The stacks of one profile that is being gathered.
     pub profile_bytes: usize,
+    /// The stacks that last from round to round: those of held memory, and as much again for waits in progress.
+    pub kept_bytes: usize,
 }
 
 impl Budget {
@@ -62,6 +64,7 @@ impl Budget {
             waiting_bytes: percent(12) as usize,
             // A recording is one round of any length, and a user is there to end it, so it gets far more.
             profile_bytes: if is_recording { total_bytes.saturating_mul(2) } else { percent(10) } as usize,
+            kept_bytes: if is_recording { total_bytes } else { percent(5) } as usize,
         }
     }
 

@@ -12,6 +12,8 @@ pub struct KernelSizes {
     pub side_band_bytes_per_cpu: u32,
     /// How many threads' waits can be followed at once.
     pub waiting_threads: u32,
+    /// How many sampled allocations can be followed at once.
+    pub allocations: u32,
 }
 
 impl KernelSizes {
@@ -31,7 +33,14 @@ impl KernelSizes {
             processes_bytes: fit((per_second * 160).max(MIB), MIB / 2, 48),
             side_band_bytes_per_cpu: fit(MIB / 2, 32 << 10, 8 * u64::from(cpus)),
             waiting_threads: fit(128 << 10, 16 << 10, 2048),
+            allocations: fit(1 << 20, 8 << 10, 4096),
         }
+    }
+
+    /// The least that a sample of pages stands for. On average it stands for half as much again, so that the samples of
+    /// all the machine's memory fit the table.
+    pub fn page_unit_bytes(&self, machine_bytes: u64) -> u64 {
+        (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(128 << 10)
     }
 
     /// Adds the programs and the side-band rings to what the maps take.

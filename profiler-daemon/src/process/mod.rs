@@ -18,7 +18,7 @@ pub use self::{
     labels::Labeler,
     mapping::{Backing, Mapping},
     shared::{Shared, shared},
-    state::Process,
+    state::{Process, has_exited},
 };
 use crate::clock::Time;
 

@@ -143,8 +143,7 @@ impl Process {
 
     /// Exit records are per thread, and the main thread may exit first. So this asks the kernel whether the PID exists.
     pub(super) fn has_exited(&self) -> bool {
-        self.may_have_exited
-            && Pid::from_raw(self.pid as i32).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+        self.may_have_exited && has_exited(self.pid)
     }
 
     pub fn exe(&self) -> Option<&Path> {
@@ -302,6 +301,11 @@ impl Process {
         }
         (self.is_kernel_thread, self.is_known, self.unknown_parent) = (snapshot.is_kernel_thread, true, None);
     }
+}
+
+/// Whether no process has this PID.
+pub fn has_exited(pid: u32) -> bool {
+    Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
 }
 
 fn backing(line: &MapsLine) -> Backing {

@@ -35,19 +35,29 @@ const TYPES: &[Definition] = &[
         pyroscope_name: "off_cpu",
         otlp_sends_counts: false,
     },
-    #[cfg(test)]
     Definition {
-        name: "test_snapshot",
-        title: "Test",
+        name: "resident",
+        title: "Resident memory",
+        caption: "resident",
+        flag: "--memory resident",
+        columns: &[[SAMPLES, ("resident_space", "bytes")]],
+        is_snapshot: true,
+        timeline_unit: "bytes",
+        pyroscope_name: "resident",
+        otlp_sends_counts: false,
+    },
+    Definition {
+        name: "heap",
+        title: "Heap",
         caption: "in use",
-        flag: "--test",
+        flag: "--memory heap",
         columns: &[
-            [("made_objects", "count"), ("made_space", "bytes")],
-            [("held_objects", "count"), ("held_space", "bytes")],
+            [("alloc_objects", "count"), ("alloc_space", "bytes")],
+            [("inuse_objects", "count"), ("inuse_space", "bytes")],
         ],
         is_snapshot: true,
         timeline_unit: "bytes",
-        pyroscope_name: "test_memory",
+        pyroscope_name: "memory",
         otlp_sends_counts: false,
     },
 ];
@@ -83,6 +93,8 @@ impl ProfileType {
     /// profile's own value types differ from this row's.
     pub const CPU: Self = Self(0);
     pub const OFF_CPU: Self = Self(1);
+    pub const RESIDENT: Self = Self(2);
+    pub const HEAP: Self = Self(3);
 
     pub fn all() -> impl Iterator<Item = Self> {
         (0..TYPES.len()).map(Self)

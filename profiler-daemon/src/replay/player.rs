@@ -141,6 +141,9 @@ impl Replay {
                 }
                 Some(Reply::JitNames(Some(addresses.iter().map(|it| names.remove(it).unwrap_or(Listing::Absent)).collect())))
             }
+            Request::AnonymousBytes { .. } | Request::ProbePoints(_) | Request::GoVariables(_) => {
+                unreachable!("only CPU profiles are recorded")
+            }
             Request::ReadMemory { walker, question, .. } => {
                 Some(Reply::Memory((HELPER_HOOKS.read)(*walker, question, &self.memory)))
             }

@@ -213,6 +213,18 @@ impl Runtimes {
         self.instances(process).map(|(walker, instance)| (*walker, instance.walker_settings()))
     }
 
+    /// The walkers of the process that follow a chain.
+    pub fn chain_walkers(&self, process: &Process) -> WalkerSet {
+        let with_chain = self.instances(process).filter(|(walker, _)| walker.has_chain);
+        WalkerSet(with_chain.fold(0, |set, (walker, _)| set | 1 << walker.id))
+    }
+
+    /// For putting an [`Inquiry`](super::Inquiry) about `process` to the reader.
+    pub fn services(&self, process: &Shared<Process>) -> Services {
+        let (outbox, metrics) = (self.outbox.clone(), self.metrics.clone());
+        Services { process: process.clone(), walker: Walker::NATIVE.id, outbox, has_changed: Rc::default(), metrics }
+    }
+
     pub fn claims(&self, process: &Process) -> Claims {
         let (mut ranges, mut fallback) = (Vec::new(), None);
         for (walker, instance) in self.instances(process) {

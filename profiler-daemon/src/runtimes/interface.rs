@@ -8,6 +8,7 @@ use profiler_common::{
     walker::{RuntimeFrame, Step, Walker},
 };
 
+use super::blocked::FollowChain;
 pub use super::services::Services;
 use crate::{
     binary::Image,
@@ -38,6 +39,11 @@ pub trait Runtime: Sync {
 
     /// In the reader: the answer to a question that was passed to [`Services::read_memory`].
     fn read(&self, _question: &Encoded, _memory: &dyn ProcessMemory) -> Option<Encoded> {
+        None
+    }
+
+    /// In the reader: its walker's steps along the chain, for a thread that is blocked.
+    fn chain_follower(&self) -> Option<FollowChain> {
         None
     }
 

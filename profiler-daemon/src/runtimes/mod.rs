@@ -4,6 +4,8 @@
 //! only [`Runtimes`].
 
 mod attached;
+pub mod blocked;
+mod inquiry;
 pub mod interface;
 mod interpreter;
 mod jit;
@@ -14,6 +16,7 @@ mod services;
 
 mod beam;
 mod dotnet;
+pub mod go;
 mod hotspot;
 mod lua;
 mod luajit;
@@ -26,8 +29,9 @@ mod v8;
 
 pub use self::{
     attached::{Claims, Runtimes},
+    inquiry::Inquiry,
     interface::{LateName, Name, Naming, Stepping},
     merge::MergedFrame,
     registry::{HELPER_HOOKS, RUNTIMES, likely_walkers},
-    services::{HelperCall, OnReply, RuntimeMetrics},
+    services::{HelperCall, OnReply, RuntimeMetrics, Services},
 };

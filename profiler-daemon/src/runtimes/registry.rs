@@ -2,7 +2,7 @@
 
 use profiler_common::walker::Walker;
 
-use super::{interface::Runtime, interpreter::Interpreted, jit::Walked};
+use super::{inquiry::Inquiry, interface::Runtime, interpreter::Interpreted, jit::Walked};
 use crate::helper::{RuntimeFacts, RuntimeHooks};
 
 pub static RUNTIMES: &[&dyn Runtime] = &[
@@ -26,6 +26,9 @@ pub const HELPER_HOOKS: RuntimeHooks = RuntimeHooks {
         RUNTIMES.iter().filter_map(inspect).collect()
     },
     read: |walker, question, memory| {
+        if walker == Walker::NATIVE.id {
+            return Some(question.decode::<Inquiry>()?.answer(RUNTIMES, memory));
+        }
         RUNTIMES.iter().find(|runtime| runtime.walker().id == walker)?.read(question, memory)
     },
 };

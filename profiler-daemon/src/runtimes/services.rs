@@ -82,6 +82,11 @@ impl Services {
         self.has_changed.set(true);
     }
 
+    /// For a hint from a reply. Unlike the services, it does not keep the process in memory.
+    pub fn metrics(&self) -> RuntimeMetrics {
+        self.metrics.clone()
+    }
+
     pub fn count_as_walked(&self) {
         self.metrics.walked.inc();
     }
@@ -111,7 +116,7 @@ impl RuntimeMetrics {
         self.hints.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn hint_once(&self, hint: &str) {
+    pub fn hint_once(&self, hint: &str) {
         let mut hints = self.hints.lock().unwrap_or_else(PoisonError::into_inner);
         if hints.len() < MAX_HINTS && !hints.iter().any(|given| given == hint) {
             tracing::info!("{hint}");

@@ -1,10 +1,14 @@
 //! Everything that touches BPF and perf: loading, attaching, draining, and publishing tables to the kernel.
 
+mod allocations;
+mod bpf_calls;
 mod cpus;
 pub mod host;
 pub mod kernel;
+mod lister;
 mod mapped;
 mod perf;
+mod probes;
 mod programs;
 mod sample;
 mod shared_table;
@@ -15,23 +19,30 @@ mod walker_loader;
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
 };
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, PerCpuArray, RingBuf};
 use profiler_common::{
-    config::{Counter, Counters, ProgramSlot, control},
+    config::{Counter, Counters, PROGRAM_SLOTS, ProgramSlot, control},
+    notice::Notice,
     rate_limiter::WINDOW_NANOS,
+    record::KIND_PAGES,
 };
 use rustix::event::epoll;
 
-use self::{cpus::Cpus, mapped::Mapped, programs::Programs, side_band::SideBand, walker_loader::WalkerLoader};
+use self::{
+    allocations::Allocations, cpus::Cpus, mapped::Mapped, programs::Programs, side_band::SideBand,
+    walker_loader::WalkerLoader,
+};
 pub use self::{
+    lister::{Lister, Listing, ListingRequest, Thread},
+    probes::{Allocator, HeapProbes},
     programs::address_mask,
-    sample::{CopiedStack, RawSample, comm_bytes},
+    sample::{CopiedStack, RawSample, Record, comm_bytes},
     shared_table::SharedTable,
-    target::{Event, Scope, Settings},
+    target::{Event, Scope, Settings, process_of},
 };
 use crate::{clock::Time, memory::kernel::KernelSizes};
 
@@ -44,6 +55,8 @@ pub struct Tables {
 pub struct Sampler {
     // First, so that nothing runs the programs any more when the rest is dropped.
     cpus: Cpus,
+    heap_probes: Option<HeapProbes>,
+    allocations: Option<Allocations>,
     walker_loader: WalkerLoader,
     programs: Arc<Mutex<Programs>>,
     samples: RingBuf<MapData>,
@@ -54,6 +67,8 @@ pub struct Sampler {
     sizes: KernelSizes,
     maps_bytes: u64,
     wants_off_cpu: bool,
+    wants_pages: bool,
+    is_recording: bool,
     /// As it was asked for, and as the kernel allows.
     wanted_hz: u32,
     frequency_hz: u32,
@@ -69,8 +84,9 @@ impl Sampler {
         host::check_lockdown()?;
         host::lift_locked_memory_limit();
         let cpu_count = cpus::online_cpus()?.len() as u32;
-        let sizes =
+        let mut sizes =
             KernelSizes::new(cpu_count, settings.frequency_hz, settings.ring_bytes, settings.memory_budget_bytes);
+        sizes.allocations *= if settings.is_recording { 4 } else { 1 };
         let mut programs = {
             let description = kernel::Description::read(settings.btf.as_deref())?;
             let mut kernel = kernel::Kernel::new(&description)?;
@@ -80,11 +96,20 @@ impl Sampler {
             Programs::load(settings, &sizes, &mut kernel)?
         };
         let maps_bytes = programs.maps_bytes()?;
-        let event_program = programs.event_program()?;
+        let event_program = programs.descriptor_of("on_event", "the sampling program")?;
         if let Scope::Processes(pids) = &settings.scope {
             programs.follow_forks()?;
             list_in_scope(&programs.map_array("SCOPE")?, pids)?;
         }
+        if settings.oom_kills {
+            programs.follow_oom_kills()?;
+        }
+        if settings.pages {
+            programs.follow_page_releases()?;
+        }
+        let allocations =
+            settings.samples_memory().then(|| Allocations::new(&mut programs, settings.pages)).transpose()?;
+        let heap_probes = settings.heap_probes.then(|| HeapProbes::load(&mut programs)).transpose()?;
         let tables = Tables {
             rules: SharedTable::new(programs.map_array("RULES")?),
             processes: SharedTable::new(programs.map_array("PROCESSES")?),
@@ -99,6 +124,8 @@ impl Sampler {
         let programs = Arc::new(Mutex::new(programs));
         let sampler = Self {
             cpus: Cpus::open(event_program, settings.event, side_band_bytes, poller.try_clone()?)?,
+            heap_probes,
+            allocations,
             walker_loader: WalkerLoader::new(programs.clone(), control.clone()),
             counters,
             control,
@@ -109,6 +136,8 @@ impl Sampler {
             sizes,
             maps_bytes,
             wants_off_cpu: settings.off_cpu,
+            wants_pages: settings.pages,
+            is_recording: settings.is_recording,
             wanted_hz: 0,
             frequency_hz: 0,
             early: Vec::new(),
@@ -132,8 +161,12 @@ impl Sampler {
         // Ten times the frequency: these events come in bursts, and most CPUs see none.
         let budget = (u64::from(frequency_hz) * 10 * WINDOW_NANOS / 1_000_000_000).clamp(4, 400);
         self.control.set(control::RATE_LIMIT, budget);
+        self.control.set(control::MEMORY_RATE_LIMIT, budget * if self.is_recording { 10 } else { 2 });
         if self.wants_off_cpu && (frequency_hz == 0) != (self.frequency_hz == 0) {
-            self.programs.lock().unwrap_or_else(PoisonError::into_inner).set_off_cpu(frequency_hz > 0)?;
+            self.programs().set_off_cpu(frequency_hz > 0)?;
+        }
+        if self.wants_pages && (frequency_hz == 0) != (self.frequency_hz == 0) {
+            self.programs().set_pages(frequency_hz > 0)?;
         }
         self.frequency_hz = frequency_hz;
         self.cpus.set_frequency(frequency_hz)?;
@@ -143,7 +176,25 @@ impl Sampler {
 
     /// Which build of the eBPF programs runs, and why.
     pub fn choice(&self) -> kernel::Choice {
-        self.programs.lock().unwrap_or_else(PoisonError::into_inner).choice().clone()
+        self.programs().choice().clone()
+    }
+
+    /// It waits for a walker that is being verified.
+    fn programs(&self) -> MutexGuard<'_, Programs> {
+        self.programs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn load_lister(&self) -> Result<Lister> {
+        Lister::load(&mut self.programs(), self.control.clone())
+    }
+
+    pub fn heap_probes(&mut self) -> Option<&mut HeapProbes> {
+        self.heap_probes.as_mut()
+    }
+
+    /// Cleans the kernel's table of allocations, and returns the notices of release that were missed.
+    pub fn sweep_allocations(&mut self, now: Time) -> Vec<Notice> {
+        self.allocations.as_mut().map(|allocations| allocations.sweep(now)).unwrap_or_default()
     }
 
     pub fn walker_loader(&mut self) -> &mut WalkerLoader {
@@ -184,17 +235,26 @@ impl Sampler {
         self.early.drain(..due)
     }
 
-    /// Hands over the samples up to `watermark`, and returns whether a later one is waiting.
-    pub fn drain_samples(&mut self, watermark: Time, mut take: impl FnMut(RawSample)) -> bool {
+    /// Hands over the records up to `watermark`, and returns whether a later one is waiting.
+    pub fn drain_records(&mut self, watermark: Time, mut take: impl FnMut(Record)) -> bool {
         self.logger.flush();
-        while let Some(record) = self.samples.next() {
-            let Some(sample) = bytemuck::try_cast_slice(&record).ok().and_then(RawSample::parse) else { continue };
-            if sample.header.time > watermark {
+        let undecided = self.allocations.iter_mut().flat_map(|allocations| allocations.check_undecided(watermark));
+        undecided.for_each(|notice| take(Record::Notice(notice)));
+        while let Some(bytes) = self.samples.next() {
+            let Some(record) = bytemuck::try_cast_slice(&bytes).ok().and_then(Record::parse) else { continue };
+            if record.time() > watermark {
                 // Dropping the record is what consumes it.
-                std::mem::forget(record);
+                std::mem::forget(bytes);
                 return true;
             }
-            take(sample);
+            let release = match (&record, &mut self.allocations) {
+                (Record::Sample(sample), Some(allocations)) if sample.header.kind == KIND_PAGES => {
+                    allocations.check_sample(sample.header, watermark)
+                }
+                _ => None,
+            };
+            take(record);
+            release.into_iter().for_each(|notice| take(Record::Notice(notice)));
         }
         false
     }
@@ -202,9 +262,7 @@ impl Sampler {
     /// What the programs have counted, on all CPUs together.
     pub fn counted(&self) -> impl Fn(Counter) -> u64 + use<> {
         let mut totals = Counters::default();
-        for counters in
-            [ProgramSlot::Event, ProgramSlot::OffCpu].into_iter().flat_map(|slot| self.counters_by_cpu(slot))
-        {
+        for counters in (0..PROGRAM_SLOTS).flat_map(|slot| self.counters_by_cpu(ProgramSlot(slot))) {
             totals.iter_mut().zip(counters).for_each(|(total, count)| *total += count);
         }
         move |counter| totals[counter as usize]
@@ -212,7 +270,7 @@ impl Sampler {
 
     /// Samples CPUs that have come online. What happened on them until now is reported as lost side-band records.
     pub fn follow_hot_plug(&mut self) {
-        let counters = self.counters_by_cpu(ProgramSlot::Event);
+        let counters = self.counters_by_cpu(ProgramSlot::EVENT);
         let ticks = |cpu| {
             counters
                 .get(cpu as usize)
@@ -224,7 +282,7 @@ impl Sampler {
     }
 
     fn counters_by_cpu(&self, slot: ProgramSlot) -> Vec<Counters> {
-        self.counters.get(&(slot as u32), 0).map(|values| values.to_vec()).unwrap_or_default()
+        self.counters.get(&slot.0, 0).map(|values| values.to_vec()).unwrap_or_default()
     }
 }
 

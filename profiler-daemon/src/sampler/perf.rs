@@ -1,6 +1,8 @@
-//! `perf_event_open`, for what aya does not offer: side-band records, and a period that changes.
+//! `perf_event_open`, for what aya does not offer: side-band records, a period that changes, and probes that
+//! are placed from another thread.
 
 use std::{
+    ffi::CStr,
     fs::File,
     io::{self, Read},
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
@@ -22,7 +24,10 @@ struct Attributes {
     read_format: u64,
     flags: u64,
     wakeup_watermark: u32,
-    unused: [u32; 10],
+    breakpoint_type: u32,
+    probe_path: u64,
+    probe_offset: u64,
+    unused: [u32; 5],
     clock: i32,
 }
 
@@ -52,11 +57,16 @@ const IOCTL_SET_BPF: u32 = 0x4004_2408;
 const DATA_HEAD: u32 = 128;
 const DATA_TAIL: u32 = 129;
 
+fn open(attributes: Attributes, cpu: u32) -> io::Result<File> {
+    open_for(attributes, -1, cpu as i32)
+}
+
+/// -1 stands for any process or any CPU.
 #[allow(unsafe_code)]
-fn open(mut attributes: Attributes, cpu: u32) -> io::Result<File> {
+fn open_for(mut attributes: Attributes, pid: i32, cpu: i32) -> io::Result<File> {
     attributes.size = size_of::<Attributes>() as u32;
-    // SAFETY: `attributes` outlives the call and states its own size.
-    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &raw const attributes, -1, cpu, -1, CLOSE_ON_EXEC) };
+    // SAFETY: `attributes` and the path in it outlive the call, and it states its own size.
+    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &raw const attributes, pid, cpu, -1, CLOSE_ON_EXEC) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -87,8 +97,20 @@ pub fn attach(program: BorrowedFd, event: Event, frequency_hz: u32, cpu: u32) ->
         Event::CacheMisses => (HARDWARE, 3, frequency, FREQUENCY),
         Event::BranchMisses => (HARDWARE, 5, frequency, FREQUENCY),
     };
-    let file =
-        open(Attributes { kind, config, period_or_frequency, flags: DISABLED | mode, ..Default::default() }, cpu)?;
+    let attributes = Attributes { kind, config, period_or_frequency, flags: DISABLED | mode, ..Default::default() };
+    start(open(attributes, cpu)?, program)
+}
+
+/// Runs `program` whenever a thread of `pid` reaches `offset` in the file at `path`, until the event is closed.
+///
+/// Children do not inherit it: the kernel would look for `path` in their memory, and fail the fork.
+pub fn attach_uprobe(program: BorrowedFd, kind: u32, path: &CStr, offset: u64, pid: u32) -> io::Result<File> {
+    let probe_path = path.as_ptr().expose_provenance() as u64;
+    let attributes = Attributes { kind, probe_path, probe_offset: offset, flags: DISABLED, ..Default::default() };
+    start(open_for(attributes, pid as i32, -1)?, program)
+}
+
+fn start(file: File, program: BorrowedFd) -> io::Result<File> {
     control(&file, IOCTL_SET_BPF, program.as_raw_fd())?;
     control(&file, IOCTL_ENABLE, 0)?;
     Ok(file)

@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader, VerifierLogLevel,
-    maps::{Map, ProgramArray},
-    programs::{KProbe, PerfEvent, Program, ProgramError, RawTracePoint},
+    maps::{Map, MapData, ProgramArray},
+    programs::{Iter, KProbe, Program, ProgramError, RawTracePoint},
 };
 use profiler_common::{
     config::{Config, PID_LIMIT, PROGRAM_SLOTS},
@@ -22,7 +22,12 @@ use super::{
     target::{Event, Scope, Settings},
 };
 
-use crate::memory::kernel::KernelSizes;
+use crate::memory::kernel::{KernelSizes, page_bytes};
+
+/// The least that a sample of an allocator's blocks stands for.
+const HEAP_UNIT_BYTES: u64 = 4096;
+/// How many threads can be inside an allocator at once.
+const MAX_ALLOCATOR_CALLS: u32 = 4096;
 
 fn object(variant: Variant) -> &'static [u8] {
     match variant {
@@ -89,7 +94,10 @@ impl Programs {
             address_mask: address_mask(),
             ring_bytes: sizes.ring_bytes.into(),
             limits_event_rate: settings.event.is_some_and(Event::is_rate_limited).into(),
-            scratch_slots: if settings.off_cpu { PROGRAM_SLOTS } else { 1 },
+            scratch_slots: if settings.samples_memory() { PROGRAM_SLOTS } else { 1 + u32::from(settings.off_cpu) },
+            memory_unit_bytes: if settings.pages { sizes.page_unit_bytes(machine_bytes()) } else { HEAP_UNIT_BYTES },
+            page_shift: page_bytes().ilog2(),
+            numbers_threads: settings.numbers_threads.into(),
             ..Config::default()
         };
         settings.scope.configure(&mut config, &kernel.btf)?;
@@ -107,6 +115,8 @@ impl Programs {
             .map_max_entries("PROCESSES", sizes.processes_bytes / 8)
             .map_max_entries("SCOPE", if lists_processes { PID_LIMIT / 64 } else { 1 })
             .map_max_entries("WAITS", if settings.off_cpu { sizes.waiting_threads } else { 1 })
+            .map_max_entries("ALLOCATIONS", if settings.samples_memory() { sizes.allocations } else { 1 })
+            .map_max_entries("CALLS", if settings.heap_probes { MAX_ALLOCATOR_CALLS } else { 1 })
             .load(object(choice.variant))
             .map_err(|error| explain("create the eBPF maps", error.into()))?;
         let has_resume_tracepoint = settings.off_cpu && kernel.btf.tracepoint_arguments("sched_exit_tp").is_some();
@@ -125,6 +135,13 @@ impl Programs {
         }
         if settings.off_cpu {
             self.load_off_cpu()?;
+        }
+        if settings.pages {
+            self.use_type(ProgramType::RawTracepoint)?;
+            self.verify("on_page_alloc", "the program for resident memory")?;
+        }
+        if settings.heap_probes {
+            self.use_type(ProgramType::Kprobe)?;
         }
         self.verify("on_event", "the sampling program").map(drop)
     }
@@ -146,6 +163,14 @@ impl Programs {
         Ok(self.ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
     }
 
+    /// Unlike a map that is taken, it stays usable for programs that are loaded later.
+    pub fn share_map<T: TryFrom<Map, Error = aya::maps::MapError>>(&self, name: &str) -> Result<T> {
+        let Some(Map::HashMap(table)) = self.ebpf.map(name) else {
+            anyhow::bail!("the eBPF object has no table {name}")
+        };
+        Ok(Map::HashMap(MapData::from_fd(table.fd().as_fd().try_clone_to_owned()?)?).try_into()?)
+    }
+
     pub fn map_array(&self, name: &str) -> Result<Mapped> {
         let Some(Map::Array(array)) = self.ebpf.map(name) else { anyhow::bail!("the eBPF object has no array {name}") };
         let bytes = array.info()?.max_entries() as usize * 8;
@@ -157,15 +182,42 @@ impl Programs {
         aya_log::EbpfLogger::init(&mut self.ebpf).context("cannot read the eBPF programs' log")
     }
 
-    /// The program for perf events.
-    pub fn event_program(&mut self) -> Result<OwnedFd> {
-        Ok(self.program::<PerfEvent>("on_event")?.fd()?.as_fd().try_clone_to_owned()?)
+    /// Verifies a program that the caller attaches or runs by itself. `role` names it for the user.
+    pub fn descriptor_of(&mut self, name: &str, role: &str) -> Result<OwnedFd> {
+        Ok(self.verify(name, role)?.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// The same for an iterator, which the kernel matches with its own BTF.
+    pub fn load_task_iterator(&mut self, name: &str) -> Result<OwnedFd> {
+        let btf = aya::Btf::from_sys_fs().context("listing threads needs a kernel with CONFIG_DEBUG_INFO_BTF")?;
+        let loaded = self.program::<Iter>(name)?.load("task", &btf);
+        loaded.map_err(|error| explain("load the program that lists threads", error.into()))?;
+        self.descriptor_of(name, "")
+    }
+
+    /// Reports the processes that are killed for lack of memory.
+    pub fn follow_oom_kills(&mut self) -> Result<()> {
+        self.follow("on_signal", "signal_generate", "signals")?;
+        self.follow("on_victim", "mark_victim", "kills for memory")
+    }
+
+    /// Starts or stops sampling new pages. Those that have been sampled are followed either way.
+    pub fn set_pages(&mut self, on: bool) -> Result<()> {
+        if !on {
+            // It fails only if it was not loaded.
+            let _ = self.program::<RawTracePoint>("on_page_alloc")?.unload();
+            return Ok(());
+        }
+        self.follow("on_page_alloc", "mm_page_alloc", "the allocation of pages")
+    }
+
+    pub fn follow_page_releases(&mut self) -> Result<()> {
+        self.follow("on_page_free", "mm_page_free", "the release of pages")
     }
 
     /// Makes the children of processes in scope part of it.
     pub fn follow_forks(&mut self) -> Result<()> {
-        self.verify("on_fork", "the program that follows forks")?;
-        self.attach_tracepoint("on_fork", "sched_process_fork").map_err(|error| explain("follow forks", error))
+        self.follow("on_fork", "sched_process_fork", "forks")
     }
 
     /// Attaches to the scheduler, or detaches.
@@ -179,12 +231,11 @@ impl Programs {
         }
         self.load_off_cpu()?;
         if self.has_resume_tracepoint {
-            self.attach_tracepoint("on_resume", "sched_exit_tp")
-                .map_err(|error| explain("follow the scheduler", error))?;
+            self.follow("on_resume", "sched_exit_tp", "the scheduler")?;
         } else {
             self.attach_resume_probe()?;
         }
-        self.attach_tracepoint("on_switch", "sched_switch").map_err(|error| explain("follow the scheduler", error))
+        self.follow("on_switch", "sched_switch", "the scheduler")
     }
 
     fn load_off_cpu(&mut self) -> Result<()> {
@@ -204,6 +255,7 @@ impl Programs {
             Program::PerfEvent(program) => program.load(),
             Program::RawTracePoint(program) => program.load(),
             Program::KProbe(program) => program.load(),
+            Program::UProbe(program) => program.load(),
             _ => Err(ProgramError::UnexpectedProgramType),
         };
         loaded.map_err(|error| explain(&format!("load {role}"), error.into()))?;
@@ -247,9 +299,11 @@ impl Programs {
         )
     }
 
-    fn attach_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        self.program::<RawTracePoint>(name)?.attach(tracepoint)?;
-        Ok(())
+    /// Attaches a program to a tracepoint. `subject` says for the user what that reports.
+    fn follow(&mut self, name: &str, tracepoint: &str, subject: &str) -> Result<()> {
+        self.verify(name, &format!("the program that follows {subject}"))?;
+        let attached = self.program::<RawTracePoint>(name)?.attach(tracepoint);
+        attached.map(drop).map_err(|error| explain(&format!("follow {subject}"), error.into()))
     }
 
     fn program<'a, T>(&'a mut self, name: &str) -> Result<&'a mut T>
@@ -262,6 +316,11 @@ impl Programs {
 
 fn possible_cpus() -> Result<u32> {
     Ok(aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")? as u32)
+}
+
+fn machine_bytes() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
 }
 
 pub type Logger = aya_log::EbpfLogger<&'static dyn log::Log>;

@@ -1,12 +1,32 @@
-//! A sample as the eBPF programs sent it.
+//! The records of the ring buffer, as the eBPF programs sent them.
 
 use profiler_common::{
     item::Items,
+    notice::Notice,
     record::{COPY_PAGE_BYTES, Header, StackCopy},
     unwind::End,
 };
 
-/// A view of one record of the ring buffer.
+pub enum Record<'a> {
+    Sample(RawSample<'a>),
+    Notice(Notice),
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn parse(words: &'a [u64]) -> Option<Self> {
+        let notice = || bytemuck::try_pod_read_unaligned(bytemuck::cast_slice(words)).ok().map(Self::Notice);
+        RawSample::parse(words).map(Self::Sample).or_else(notice)
+    }
+
+    pub(super) fn time(&self) -> u64 {
+        match self {
+            Self::Sample(sample) => sample.header.time,
+            Self::Notice(notice) => notice.time,
+        }
+    }
+}
+
+/// A view of one sample.
 #[derive(Clone, Copy)]
 pub struct RawSample<'a> {
     pub header: &'a Header,

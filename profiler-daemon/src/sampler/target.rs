@@ -15,15 +15,31 @@ use super::kernel::Btf;
 /// What cannot change while a sampler runs.
 pub struct Settings {
     pub scope: Scope,
-    /// `None` to sample only waits.
+    /// `None` to sample only waits or memory.
     pub event: Option<Event>,
     pub off_cpu: bool,
+    /// Whether to sample the pages that processes are given.
+    pub pages: bool,
+    /// Whether probes may be placed on allocators. It excludes `pages`.
+    pub heap_probes: bool,
+    /// Whether to report the processes that are killed for lack of memory.
+    pub oom_kills: bool,
+    /// Whether each event's sample is to say which thread it is of.
+    pub numbers_threads: bool,
+    /// A recording has nothing to average over, so it takes more samples of memory than the daemon does.
+    pub is_recording: bool,
     pub frequency_hz: u32,
     pub ring_bytes: Option<u32>,
     pub memory_budget_bytes: u64,
     pub allow_unsafe_kernel: bool,
     /// Stands in for the kernel's own BTF.
     pub btf: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn samples_memory(&self) -> bool {
+        self.pages || self.heap_probes
+    }
 }
 
 /// Which processes are profiled.
@@ -110,7 +126,7 @@ fn configure_cgroup(given: &Path, config: &mut Config, btf: &Btf) -> Result<()> 
     let folder = fs::metadata(&path)?;
     config.cgroup_id = folder.ino();
     if magic == CGROUP_V2_MAGIC {
-        config.cgroup_slot = btf.offset("css_set", "dfl_cgrp")?;
+        config.cgroup_slot = config.offsets.unified_cgroup;
         return Ok(());
     }
     let device = format!("{}:{}", rustix::fs::major(folder.dev()), rustix::fs::minor(folder.dev()));
@@ -129,7 +145,7 @@ fn configure_cgroup(given: &Path, config: &mut Config, btf: &Btf) -> Result<()> 
 }
 
 /// The process that `pid` is or is a thread of.
-pub(super) fn process_of(pid: u32) -> Result<u32> {
+pub fn process_of(pid: u32) -> Result<u32> {
     // Not through `procfs`, which refuses a process whose name is not UTF-8.
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let process = String::from_utf8_lossy(&status).lines().find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());

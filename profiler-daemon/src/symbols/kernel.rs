@@ -13,7 +13,7 @@ pub const KERNEL_TEXT_BYTES: u64 = 1 << 28;
 const MODULE_CHECK_NANOS: u64 = 200_000_000;
 
 /// A kernel address, in a form that does not reveal the kernel's random base.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct KernelName {
     pub name: Option<String>,
     /// Only in the kernel's own text.

@@ -11,26 +11,29 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Options, options::Watch};
+use super::{
+    Options,
+    memory::HeldMemory,
+    options::{OTHER, Watch},
+};
 use crate::{
     live::Round,
     profile::{Profile, label},
 };
 
-/// Stands for the services beyond the bound, and for samples without one.
-const OTHER: &str = "__other__";
 /// A service that is not seen for this long loses its series. Otherwise commands that ran once would fill the limit.
 const IDLE_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 type Seconds<const LABELS: usize> = Family<[(&'static str, String); LABELS], Counter<f64, AtomicU64>>;
 
-/// `profilerd_service_cpu_seconds_total` and `profilerd_function_cpu_seconds_total`.
+/// `profilerd_service_cpu_seconds_total`, `profilerd_function_cpu_seconds_total` and the gauge of memory.
 pub struct Usage {
     options: Options,
     /// The services that have series of their own.
     last_seen: HashMap<String, Instant>,
     by_service: Seconds<1>,
     by_watch: Seconds<2>,
+    memory: HeldMemory,
 }
 
 /// One service's share of a round.
@@ -45,12 +48,19 @@ impl Usage {
         registry.register("profilerd_service_cpu_seconds", "Sampled CPU time by service", by_service.clone());
         let help = "Sampled CPU time in and below the functions that a watch matches";
         registry.register("profilerd_function_cpu_seconds", help, by_watch.clone());
-        Self { options: options.clone(), last_seen: HashMap::new(), by_service, by_watch }
+        Self {
+            options: options.clone(),
+            last_seen: HashMap::new(),
+            by_service,
+            by_watch,
+            memory: HeldMemory::register(registry),
+        }
     }
 
     /// Rounds that sample another event than CPU time are ignored.
     pub fn record(&mut self, round: &Round) {
         self.record_at(&round.cpu, Instant::now());
+        self.memory.record(round, self.options.max_services);
     }
 
     /// Series that the new options still allow keep their values.

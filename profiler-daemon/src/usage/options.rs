@@ -3,6 +3,9 @@
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 
+/// Stands for the services beyond the bound, and for samples without one.
+pub const OTHER: &str = "__other__";
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {

@@ -28,7 +28,7 @@ use crate::{
     kernel::repeatable,
     maps::{Shared, reload},
     output,
-    scratch::Scratch,
+    scratch::{Scratch, slot_of_probe},
     tables::{PROCESSES, control_word},
     walkers::{self, for_each_walker},
 };
@@ -53,7 +53,7 @@ pub enum ProgramType {
 impl ProgramType {
     #[inline(always)]
     pub fn slot(self) -> ProgramSlot {
-        if matches!(self, Self::PerfEvent) { ProgramSlot::Event } else { ProgramSlot::OffCpu }
+        if matches!(self, Self::PerfEvent) { ProgramSlot::EVENT } else { slot_of_probe() }
     }
 }
 
@@ -79,11 +79,12 @@ impl ProgramType {
 }
 
 #[inline(always)]
-fn go_to_native_walker(context: *mut c_void, program_type: ProgramType, scratch: &Scratch) {
+fn go_to_native_walker(context: *mut c_void, program_type: ProgramType, scratch: &mut Scratch) {
     program_type.tail_call(context, Walker::NATIVE.id);
     if scratch.record.header.kind != KIND_PREFETCH {
         count(program_type.slot(), Counter::TailCallFailed);
     }
+    scratch.release();
 }
 
 /// Defines the program `$name` for each program type.

@@ -32,14 +32,15 @@ for_each_walker!(define_own_programs);
 /// The whole of a walker's program.
 #[inline(always)]
 fn run<W: Runnable>(context: *mut c_void, program_type: ProgramType) {
-    let Some(scratch) = scratch(program_type.slot()) else { return };
-    walk::run::<W>(scratch, program_type.slot());
+    let slot = program_type.slot();
+    let Some(scratch) = scratch(slot) else { return };
+    walk::run::<W>(scratch, slot);
     if W::WALKER.id != Walker::NATIVE.id {
         return go_to_native_walker(context, program_type, scratch);
     }
     steer(context, program_type, scratch);
     follow_chains(context, program_type, scratch);
-    output::send(scratch, program_type.slot());
+    output::send(scratch, slot);
 }
 
 /// Has the walkers add to the sample, and sends it. Does not return, unless the daemon is shutting down.

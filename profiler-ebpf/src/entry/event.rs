@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use aya_ebpf::{EbpfContext, helpers::bpf_get_current_pid_tgid, macros::perf_event, programs::PerfEventContext};
 use profiler_common::{
     config::{Counter, ProgramSlot, SCOPE_ALL},
-    record::KIND_EVENT,
+    record::{KIND_EVENT, KIND_OWN_WORK},
 };
 
 use crate::{
@@ -16,13 +16,14 @@ use crate::{
     rate_limit,
     sample::{self, Trigger},
     scope,
+    scratch::is_in_use,
 };
 
 #[perf_event]
 pub fn on_event(context: PerfEventContext) -> u32 {
     match trigger(context.as_ptr()) {
-        Ok(trigger) => sample::take(context.as_ptr(), ProgramType::PerfEvent, trigger),
-        Err(outcome) => count(ProgramSlot::Event, outcome),
+        Ok(trigger) => sample::take(context.as_ptr(), ProgramType::PerfEvent, ProgramSlot::EVENT, trigger),
+        Err(outcome) => count(ProgramSlot::EVENT, outcome),
     }
     0
 }
@@ -48,13 +49,16 @@ fn trigger(context: *mut c_void) -> Result<Trigger, Counter> {
     // The sample's period follows the registers.
     let mut weight = context_word(context, ARCH.register_words);
     if config!(limits_event_rate) != 0 {
-        weight = rate_limit::admit(ProgramSlot::Event, 1, time, 1);
+        weight = rate_limit::admit(ProgramSlot::EVENT, 1, time, 1);
         if weight == 0 {
             return Err(Counter::RateLimited);
         }
     }
     let in_kernel = (context_word(context, ARCH.pt_regs.pc) as i64) < 0;
-    Ok(Trigger { time, pid, kind: KIND_EVENT, weight, queued_weight: 0, in_kernel })
+    let is_own_work = in_kernel && (is_in_use(ProgramSlot::OFF_CPU) || is_in_use(ProgramSlot::MEMORY));
+    let kind = if is_own_work { KIND_OWN_WORK } else { KIND_EVENT };
+    let detail = if config!(numbers_threads) != 0 { scope::visible_pid(Task::current()).into() } else { 0 };
+    Ok(Trigger { time, pid, kind, weight, detail, in_kernel })
 }
 
 /// Interrupts run on a stack of their own, so an idle task that is off its stack is doing work.

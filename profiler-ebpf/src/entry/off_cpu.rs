@@ -2,7 +2,7 @@
 //!
 //! Only then is its length known, and the thread's stack is still the one that blocked. But at the switch the old
 //! thread's memory is still mapped. So the switch only decides whether to sample, and a second program, run by the new
-//! thread, takes the stack.
+//! thread, takes the stack. For a long wait the daemon may have read the stack already, and then gets only a notice.
 
 use core::ffi::c_void;
 
@@ -10,13 +10,13 @@ use aya_ebpf::{
     EbpfContext,
     helpers::bpf_get_current_pid_tgid,
     macros::{kprobe, map, raw_tracepoint},
-    maps::{HashMap, PerCpuArray},
+    maps::PerCpuArray,
     programs::{ProbeContext, RawTracePointContext},
 };
 use profiler_common::{
     config::{Counter, ProgramSlot},
+    notice::{self, Notice},
     rate_limiter::WAIT_UNIT_NANOS,
-    record::{KIND_RUNNABLE, KIND_SLEEPING, KIND_UNINTERRUPTIBLE},
 };
 
 use crate::{
@@ -24,52 +24,25 @@ use crate::{
     counters::count,
     dispatch::ProgramType,
     kernel::{self, Task, context_word},
-    maps::{local, of_thread, zero},
-    rate_limit,
+    maps::local,
+    output, rate_limit,
     sample::{self, Trigger},
     scope,
+    waits::{self, TASK_DEAD, run_delay},
 };
 
-const TASK_UNINTERRUPTIBLE: u32 = 0x2;
-const TASK_DEAD: u32 = 0x80;
-/// With `TASK_UNINTERRUPTIBLE`, a kernel thread that merely has nothing to do.
-const TASK_NOLOAD: u32 = 0x400;
 /// How long to rely on a thread's scope, which is too costly to work out at every switch.
 const SCOPE_NANOS: u64 = 100_000_000;
 /// How long a thread runs between two checks of whether the daemon has published all of its code.
 const PREFETCH_NANOS: u64 = 2_000_000;
 
 #[map]
-static WAITS: HashMap<u32, Wait> = HashMap::with_max_entries(1, kernel::HASH_FLAGS);
-#[map]
 static ENDED_WAIT: PerCpuArray<EndedWait> = PerCpuArray::with_max_entries(1, 0);
-
-/// A thread's latest wait.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Wait {
-    /// 0 while it runs or is out of scope.
-    since: u64,
-    run_delay: u64,
-    scope_checked: u64,
-    /// When it last came onto a CPU, and how long it has run since the last prefetch.
-    resumed: u64,
-    ran: u64,
-    /// 0 when out of scope.
-    pid: u32,
-    kind: u32,
-}
-
-impl Wait {
-    #[inline(always)]
-    fn new() -> Self {
-        Self { since: zero(), run_delay: zero(), scope_checked: zero(), resumed: zero(), ran: zero(), pid: 0, kind: 0 }
-    }
-}
 
 /// The wait of the thread that this CPU is switching to, if it is to be sampled.
 #[repr(C)]
 struct EndedWait {
+    /// 0 if the daemon keeps the wait's stack.
     weight: u64,
     nanos: u64,
     run_delay: u64,
@@ -81,7 +54,7 @@ struct EndedWait {
 pub fn on_switch(context: RawTracePointContext) -> u32 {
     let argument = |index| context_word(context.as_ptr(), index);
     let now = kernel::now();
-    let state = match config!(offsets.task_state) {
+    let state = match config!(offsets.switched_task_state) {
         _ if argument(0) as u8 != 0 => 0,
         0 => argument(3) as u32,
         offset => Task(argument(1)).field(offset),
@@ -113,13 +86,10 @@ fn begin_wait(context: *mut c_void, task: Task, state: u32, now: u64) {
         return;
     }
     if state & TASK_DEAD != 0 {
-        let _ = WAITS.remove(tid);
-        return;
+        return waits::remove(tid);
     }
-    let Some(wait) =
-        of_thread(&WAITS, tid).or_else(|| WAITS.insert(tid, Wait::new(), 0).ok().and_then(|()| of_thread(&WAITS, tid)))
-    else {
-        return count(ProgramSlot::OffCpu, Counter::WaitTableFull);
+    let Some(wait) = waits::find_or_add(tid) else {
+        return count(ProgramSlot::OFF_CPU, Counter::WaitTableFull);
     };
     if now.wrapping_sub(wait.scope_checked) > SCOPE_NANOS {
         wait.scope_checked = now;
@@ -129,11 +99,7 @@ fn begin_wait(context: *mut c_void, task: Task, state: u32, now: u64) {
         return;
     }
     wait.since = now;
-    wait.kind = u32::from(match state {
-        0 => KIND_RUNNABLE,
-        _ if state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE => KIND_UNINTERRUPTIBLE,
-        _ => KIND_SLEEPING,
-    });
+    (wait.kind, wait.is_kept) = (waits::kind_of(state).into(), 0);
     wait.run_delay = run_delay(task);
     wait.ran += now.wrapping_sub(wait.resumed);
     if wait.ran > PREFETCH_NANOS {
@@ -144,43 +110,44 @@ fn begin_wait(context: *mut c_void, task: Task, state: u32, now: u64) {
 
 #[inline(always)]
 fn end_wait(task: Task, now: u64) {
-    let tid: u32 = task.field(config!(offsets.task_pid));
+    let tid = task.kernel_tid();
     if tid == 0 {
         return;
     }
-    let Some(wait) = of_thread(&WAITS, tid).filter(|wait| wait.since != 0) else { return };
+    let Some(wait) = waits::find(tid).filter(|wait| wait.since != 0) else { return };
     let nanos = now.saturating_sub(wait.since);
     (wait.since, wait.resumed) = (0, now);
     let Some(ended) = local(&ENDED_WAIT, 0) else { return };
-    match rate_limit::admit(ProgramSlot::OffCpu, nanos, now, WAIT_UNIT_NANOS) {
-        0 => count(ProgramSlot::OffCpu, Counter::RateLimited),
-        weight => *ended = EndedWait { weight, nanos, run_delay: wait.run_delay, tid, kind: wait.kind },
+    let mut weight = 0;
+    if wait.is_kept == 0 {
+        weight = rate_limit::admit(ProgramSlot::OFF_CPU, nanos, now, WAIT_UNIT_NANOS);
+        if weight == 0 {
+            return count(ProgramSlot::OFF_CPU, Counter::RateLimited);
+        }
     }
+    *ended = EndedWait { weight, nanos, run_delay: wait.run_delay, tid, kind: wait.kind.into() };
 }
 
 #[inline(always)]
 fn sample_ended_wait(context: *mut c_void, program_type: ProgramType) {
     let Some(ended) = local(&ENDED_WAIT, 0).filter(|ended| ended.tid != 0) else { return };
-    if core::mem::take(&mut ended.tid) != bpf_get_current_pid_tgid() as u32 {
+    let tid = core::mem::take(&mut ended.tid);
+    if tid != bpf_get_current_pid_tgid() as u32 {
         return;
     }
     let pid = scope::pid_in_scope();
     if pid == 0 {
-        return count(ProgramSlot::OffCpu, Counter::OutOfScope);
+        return count(ProgramSlot::OFF_CPU, Counter::OutOfScope);
     }
     let queued = run_delay(Task::current()).wrapping_sub(ended.run_delay).min(ended.nanos);
-    // Only waits of about a second or less are reweighted, so the product fits.
-    let queued_weight = if ended.weight == ended.nanos { queued } else { queued * ended.weight / ended.nanos.max(1) };
-    let (time, kind, weight) = (kernel::now(), ended.kind as u8, ended.weight);
-    let trigger = Trigger { time, pid, kind, weight, queued_weight, in_kernel: true };
-    sample::take(context, program_type, trigger);
-}
-
-/// How long in all the thread has waited for a CPU.
-#[inline(always)]
-fn run_delay(task: Task) -> u64 {
-    match config!(offsets.task_run_delay) {
-        0 => 0,
-        offset => task.field(offset),
+    if ended.weight == 0 {
+        let notice =
+            Notice { time: kernel::now(), subject: tid.into(), queued_nanos: queued, pid, kind: notice::WAIT_ENDED };
+        return output::send_record(&notice, ProgramSlot::OFF_CPU);
     }
+    // Only waits of about a second or less are reweighted, so the product fits.
+    let detail = if ended.weight == ended.nanos { queued } else { queued * ended.weight / ended.nanos.max(1) };
+    let (time, kind, weight) = (kernel::now(), ended.kind as u8, ended.weight);
+    let trigger = Trigger { time, pid, kind, weight, detail, in_kernel: true };
+    sample::take(context, program_type, ProgramSlot::OFF_CPU, trigger);
 }

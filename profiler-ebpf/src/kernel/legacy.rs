@@ -4,16 +4,28 @@ use core::intrinsics::{AtomicOrdering::Relaxed, atomic_xadd};
 
 use aya_ebpf::maps::Array;
 
-use super::Task;
+use super::{Task, TypedTask};
 use crate::config::config;
 
-/// For a hash map that the scheduler's programs add to. It is allocated in advance, since `kmalloc` can deadlock there.
+/// For a hash map that is added to inside the scheduler or the page allocator.
+/// It is allocated in advance, since `kmalloc` can deadlock there.
 pub const HASH_FLAGS: u32 = 0;
 
 /// Where the current thread's user registers are saved: at the top of its kernel stack.
 #[inline(always)]
 pub fn user_registers_address() -> u64 {
-    Task::current().field::<u64>(config!(offsets.task_stack)).wrapping_add(config!(offsets.stack_registers).into())
+    registers_address(Task::current())
+}
+
+/// The same for the task that an iterator visits.
+#[inline(always)]
+pub fn user_registers_address_of(task: TypedTask) -> u64 {
+    registers_address(task.untyped())
+}
+
+#[inline(always)]
+fn registers_address(task: Task) -> u64 {
+    task.field::<u64>(config!(offsets.task_stack)).wrapping_add(config!(offsets.stack_registers).into())
 }
 
 /// Sets or clears one bit of a bitmap, by the only atomic operation that there is. Others may change the rest of the
@@ -39,11 +51,11 @@ macro_rules! call_global {
         extern "C" fn global(slot: u32) -> u32 {
             let body: fn(ProgramSlot) -> bool = $body;
             // Opaque, or the compiler could find that the result is constant, and leave the register for it unset.
-            core::hint::black_box(u32::from(body(ProgramSlot::from_index(slot))))
+            core::hint::black_box(u32::from(body(ProgramSlot(slot))))
         }
         // Tells the compiler that the call may write through these references.
         core::hint::black_box($shared);
-        global($slot as u32)
+        global($slot.0)
     }};
 }
 pub(crate) use call_global;

@@ -73,13 +73,66 @@ impl Task {
     pub fn leader(self) -> Self {
         Self(self.field(config!(offsets.task_group_leader)))
     }
+
+    /// Its ID in the initial PID namespace.
+    #[inline(always)]
+    pub fn kernel_tid(self) -> u32 {
+        self.field(config!(offsets.task_pid))
+    }
+
+    /// In the unified hierarchy.
+    #[inline(always)]
+    pub fn cgroup_id(self) -> u64 {
+        let cgroup = read(self.field(config!(offsets.task_cgroups)), config!(offsets.unified_cgroup));
+        read(read(cgroup, config!(offsets.cgroup_node)), config!(offsets.node_id))
+    }
+}
+
+/// A `struct task_struct` whose type the verifier knows, as some helpers need.
+#[derive(Clone, Copy)]
+pub struct TypedTask(*mut c_void);
+
+impl TypedTask {
+    /// The verifier limits arithmetic on a typed pointer, so it is read back as a number.
+    #[inline(always)]
+    pub fn untyped(self) -> Task {
+        Task(read(core::hint::black_box(&raw const self.0) as u64, 0))
+    }
+
+    /// As [`kernel_stack`], for a task that is on no CPU.
+    #[inline(always)]
+    pub fn kernel_stack(self, frames: &mut [u64]) -> u16 {
+        let (into, size) = (frames.as_mut_ptr().cast(), size_of_val(frames) as u32);
+        // SAFETY: the helper writes no more than the slice's length.
+        (unsafe { helper::bpf_get_task_stack(self.0.cast(), into, size, 0) }.max(0) / 8) as u16
+    }
+}
+
+/// The context of a program that iterates over tasks.
+pub struct TaskIterator(pub *mut c_void);
+
+impl TaskIterator {
+    /// `None` after the last.
+    #[inline(always)]
+    pub fn task(&self) -> Option<TypedTask> {
+        Some(TypedTask(context_word(self.0, 1) as *mut c_void)).filter(|task| !task.0.is_null())
+    }
+
+    /// Appends up to `bytes` of `value` to what the daemon reads.
+    #[inline(always)]
+    pub fn write<T>(&self, value: &T, bytes: usize) {
+        let file = context_word(context_word(self.0, 0) as *mut c_void, 0);
+        let bytes = profiler_common::opaque(bytes).min(size_of::<T>());
+        // SAFETY: the helper reads no more than `value` has.
+        unsafe { helper::bpf_seq_write(file as _, core::ptr::from_ref(value).cast(), bytes as u32) };
+    }
 }
 
 #[inline(always)]
-pub fn read_user_registers(into: &mut Registers) {
+pub fn read_registers(into: &mut Registers, address: u64) {
     let bytes = ARCH.register_words as u32 * 8;
     // SAFETY: `Registers` has space for the words of either architecture.
-    unsafe { helper::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, user_registers_address() as *const _) };
+    unsafe { helper::bpf_probe_read_kernel(into.as_mut_ptr().cast(), bytes, address as *const _) };
 }
 
 /// Fills `frames` with the kernel's stack and returns their number.

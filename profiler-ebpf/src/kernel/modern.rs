@@ -7,7 +7,10 @@ use core::{
 
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated as helper, maps::Array};
 
-/// For a hash map that the scheduler's programs add to. Its elements take memory only while they exist.
+use super::TypedTask;
+
+/// For a hash map that is added to inside the scheduler or the page allocator.
+/// Its elements take memory only while they exist.
 pub const HASH_FLAGS: u32 = BPF_F_NO_PREALLOC;
 
 /// Where the current thread's user registers are saved: at the top of its kernel stack.
@@ -15,6 +18,13 @@ pub const HASH_FLAGS: u32 = BPF_F_NO_PREALLOC;
 pub fn user_registers_address() -> u64 {
     // SAFETY: the second helper is given the typed task that it asks for.
     unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) as u64 }
+}
+
+/// The same for the task that an iterator visits.
+#[inline(always)]
+pub fn user_registers_address_of(task: TypedTask) -> u64 {
+    // SAFETY: the helper is given the typed task that it asks for.
+    unsafe { helper::bpf_task_pt_regs(task.0.cast()) as u64 }
 }
 
 /// Sets or clears one bit of a bitmap.

@@ -40,10 +40,11 @@ pub fn send(scratch: &mut Scratch, slot: ProgramSlot) {
     let header = &mut scratch.record.header;
     let is_prefetch = header.kind == KIND_PREFETCH;
     if is_prefetch && !stack_pages::lacked_tables(header.end) {
-        return;
+        return scratch.release();
     }
     header.item_words = (scratch.record.length as u16).wrapping_sub(header.kernel_frames);
     let outcome = deliver(scratch, slot);
+    scratch.release();
     if reload(&scratch.record.header.kind) == KIND_PREFETCH {
         return;
     }
@@ -52,6 +53,16 @@ pub fn send(scratch: &mut Scratch, slot: ProgramSlot) {
     if outcome == Counter::RingFull {
         scratch.lost_samples += 1;
         debug!((), "the ring buffer had no space for a sample of PID {}", scratch.record.header.pid);
+    }
+}
+
+/// Sends a record that is not a sample.
+#[inline(always)]
+pub fn send_record<T>(record: &T, slot: ProgramSlot) {
+    let is_urgent = SAMPLES.query(BPF_RB_AVAIL_DATA.into()) > config!(ring_bytes) / 4;
+    let flags = if is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    if SAMPLES.output::<T>(record, flags.into()).is_err() {
+        count(slot, Counter::NoticeLost);
     }
 }
 

@@ -1,6 +1,5 @@
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-
 use bytemuck::Zeroable;
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{

@@ -4,12 +4,14 @@
 
 mod locate;
 mod pc_values;
+mod variables;
 
 use std::ops::Range;
 
 use super::bytes::{Bytes, string_at, u32_at, word_at};
 use super::{Image, Symbol};
 use pc_values::PcValues;
+pub use variables::Variables;
 
 const MAX_INLINE_DEPTH: usize = 128;
 /// The most that one call of [`Table::frames`] returns.

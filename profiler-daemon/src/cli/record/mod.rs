@@ -1,9 +1,10 @@
 //! `profilerd record`: one profile, from the same pipeline as the daemon's.
 
-mod interpreters;
+mod command;
 mod summary;
 
 use std::{
+    borrow::Cow,
     ffi::OsString,
     path::PathBuf,
     process::ExitCode,
@@ -14,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use prometheus_client::registry::Registry;
-use rustix::process::{Pid, Signal, test_kill_process};
+use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
 use super::{
@@ -25,8 +26,8 @@ use super::{
     settings::SamplingArgs,
 };
 use crate::{
-    collector::{Collector, Metrics, Options, Scope},
-    profile::{Format, ProfileType},
+    collector::{Collector, Metrics, Options, ProbeOptions, Scope},
+    profile::{Format, Profile, ProfileType, printable},
 };
 
 /// How long an interrupted command has to exit before it gets SIGTERM.
@@ -47,6 +48,14 @@ pub struct Args {
     /// Keep raw addresses, for `profilerd report` to name later or elsewhere
     #[arg(long)]
     no_symbolize: bool,
+
+    /// Which value to show, such as alloc_space with --memory heap [default: the last]
+    #[arg(long, value_name = "NAME")]
+    sample_type: Option<String>,
+
+    /// With --memory heap, take the probes off if allocators are called more often than this in a second
+    #[arg(long, env = "PROFILERD_MAX_HEAP_CALLS", value_name = "RATE", default_value_t = 50_000)]
+    max_heap_calls: u64,
 
     /// Write the recording's metrics to FILE, as OpenMetrics
     #[arg(long, value_name = "FILE")]
@@ -70,15 +79,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(UsageError("COMMAND is a scope of its own; leave out --pid and --cgroup".into()).into());
     }
     let mut options = args.sampling.load()?.collector_options();
+    let profile_type = only_type(&options)?;
+    let column = column_of(profile_type, &options, args.sample_type.as_deref())?;
     crate::sampler::host::check_privileges()?;
     let output = args.output.open(Format::Folded)?;
     options.symbolize = !args.no_symbolize || output.wants_symbols();
-    options.off_cpu_only = options.off_cpu;
-    options.expected_walkers = interpreters::walkers_for(&args.command);
-    let profile_type = if options.off_cpu { ProfileType::OFF_CPU } else { ProfileType::CPU };
+    options.skips_event = profile_type != ProfileType::CPU;
+    options.expected_walkers = command::walkers_for(&args.command);
+    let expected_files = if options.heap { command::files_for(&args.command) } else { Vec::new() };
     let mut child = (!args.command.is_empty()).then(|| Child::spawn_paused(&args.command)).transpose()?;
     if let Some(child) = &child {
         options.scope = Scope::Processes(vec![child.pid()]);
+    }
+    if options.heap {
+        let command = child.as_ref().map(|child| (child.pid(), expected_files));
+        options.heap_probes = Some(ProbeOptions { max_calls_per_second: args.max_heap_calls, command });
     }
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -93,11 +108,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             args.duration.map_or(String::new(), |d| format!(" for {}", humantime::format_duration(d)))
         ),
     }
-    let status = runtime.block_on(wait(&mut signals, child.as_mut(), args.duration, &options, &metrics));
-    collector.stop();
+    let ending = runtime.block_on(wait(&mut signals, child.as_mut(), args.duration, &options, &metrics));
+    // A snapshot is of what the command holds while it runs, and not of what is left after its clean-up.
+    let mut collector = Some(collector);
+    drop(collector.take_if(|_| profile_type.is_snapshot));
+    let status = runtime.block_on(finish(&mut signals, child.as_mut(), ending));
+    drop(collector);
 
     let round = rounds.recv().context("the collector ended without a profile")?;
-    let profile = round.get(profile_type).context("the collector ended without a profile")?;
+    let mut profile = Cow::Borrowed(round.get(profile_type).context("the collector ended without a profile")?);
+    column.into_iter().for_each(|column| profile.to_mut().default_value = column);
+    let profile: &Profile = &profile;
     let written = if args.no_symbolize { output.write_raw(profile) } else { output.write(profile) };
     written.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
     if let Some(path) = &args.stats {
@@ -105,8 +126,38 @@ pub fn run(args: Args) -> Result<ExitCode> {
         prometheus_client::encoding::text::encode(&mut text, &registry)?;
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    eprint!("{}", summary::of(profile, &metrics, !args.no_symbolize, output.path()));
+    eprint!("{}", summary::of(profile, profile_type, &metrics, !args.no_symbolize, output.path()));
     Ok(status)
+}
+
+/// A recording has one profile.
+fn only_type(options: &Options) -> Result<ProfileType, UsageError> {
+    match options.other_types().collect::<Vec<_>>()[..] {
+        [first, second, ..] => {
+            Err(UsageError(format!("record makes one profile; choose between {} and {}", first.flag, second.flag)))
+        }
+        [only] => Ok(only),
+        [] => Ok(ProfileType::CPU),
+    }
+}
+
+/// The index of the value that `--sample-type` names.
+fn column_of(profile_type: ProfileType, options: &Options, wanted: Option<&str>) -> Result<Option<usize>, UsageError> {
+    let mut names: Vec<_> = profile_type.columns.as_flattened().iter().map(|(name, _)| *name).collect();
+    if profile_type == ProfileType::CPU {
+        names = vec!["samples", options.event.quantity().0];
+    }
+    let refuse =
+        |wanted| UsageError(printable(&format!("--sample-type {wanted}: the profile has only {}", names.join(", "))));
+    wanted.map(|wanted| names.iter().position(|name| *name == wanted).ok_or_else(|| refuse(wanted))).transpose()
+}
+
+/// Why a recording ends.
+enum Ending {
+    CommandExited(ExitCode),
+    /// Or else the processes of `--pid` have gone.
+    TimeIsUp,
+    Interrupted(Signal),
 }
 
 struct Signals {
@@ -138,31 +189,29 @@ impl Signals {
     }
 }
 
-/// Waits for the end of the recording, and returns the status to exit with.
+/// Waits for the end of the recording.
 async fn wait(
     signals: &mut Signals,
     mut child: Option<&mut Child>,
     duration: Option<Duration>,
     options: &Options,
     metrics: &Metrics,
-) -> ExitCode {
+) -> Ending {
     // A counter would garble the command's own output, so it appears only after a moment.
     let (started, counter) = (Instant::now(), ProgressBar::new_spinner());
-    let is_gone =
-        |pid: &u32| Pid::from_raw(*pid as i32).is_none_or(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
-    let interruption = loop {
+    let is_gone = |pid: &u32| crate::process::has_exited(*pid);
+    let ending = loop {
         let left = duration.map_or(Duration::MAX, |duration| duration.saturating_sub(started.elapsed()));
         if let Some(status) = child.as_mut().and_then(|child| child.try_wait()) {
-            counter.finish_and_clear();
-            return status;
+            break Ending::CommandExited(status);
         }
         if left.is_zero()
             || matches!(&options.scope, Scope::Processes(pids) if duration.is_none() && pids.iter().all(is_gone))
         {
-            break None;
+            break Ending::TimeIsUp;
         }
         if let Some(signal) = signals.next(left.min(Duration::from_millis(250))).await {
-            break Some(signal);
+            break Ending::Interrupted(signal);
         }
         if started.elapsed() > GRACE || child.is_none() {
             counter.set_message(format!(
@@ -173,10 +222,21 @@ async fn wait(
         }
     };
     counter.finish_and_clear();
-    let Some(child) = child else { return ExitCode::SUCCESS };
-    let status = end_command(signals, child, interruption).await;
-    // If the time ran out, we ended the command ourselves, and its status means nothing.
-    if interruption.is_some() { status } else { ExitCode::SUCCESS }
+    ending
+}
+
+/// Ends the command if it still runs, and returns the status to exit with.
+async fn finish(signals: &mut Signals, child: Option<&mut Child>, ending: Ending) -> ExitCode {
+    match (ending, child) {
+        (Ending::CommandExited(status), _) => status,
+        (Ending::Interrupted(signal), Some(child)) => end_command(signals, child, Some(signal)).await,
+        (Ending::TimeIsUp, Some(child)) => {
+            // We end it ourselves, so its status means nothing.
+            end_command(signals, child, None).await;
+            ExitCode::SUCCESS
+        }
+        (_, None) => ExitCode::SUCCESS,
+    }
 }
 
 /// Forwards the signal, then sends SIGTERM, then SIGKILL. Ctrl-C at a terminal has already reached the command, and a

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::{clock::Time, process::Shared, sampler::RawSample, symbols::ProcTable};
+use crate::{clock::Time, collector::census::Listed, process::Shared, sampler::RawSample, symbols::ProcTable};
 
 /// One request, for which any number of samples may wait.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,12 +20,14 @@ pub struct Waiter {
     time: Time,
     process_id: u64,
     pub table: Shared<ProcTable>,
+    /// Set if it is not a sample, but follows from a listing.
+    pub listed: Option<Listed>,
 }
 
 impl Waiter {
     pub fn new(words: Box<[u64]>, time: Time, table: Shared<ProcTable>) -> Self {
         let process_id = table.borrow().process.borrow().id;
-        Self { words, time, process_id, table }
+        Self { words, time, process_id, table, listed: None }
     }
 
     pub fn sample(&self) -> Option<RawSample<'_>> {

@@ -16,6 +16,7 @@ use crate::{
 pub struct SampleLabeler {
     labeler: Labeler,
     static_labels: Labels,
+    own_labels: Rc<Labels>,
     include: Vec<Selector>,
     exclude: Vec<Selector>,
 }
@@ -25,6 +26,12 @@ impl SampleLabeler {
         self.static_labels.clone_from(&options.static_labels);
         self.include.clone_from(&options.include);
         self.exclude.clone_from(&options.exclude);
+        let others = self.static_labels.iter().filter(|(name, _)| &**name != "service").cloned();
+        self.own_labels = Rc::new(others.chain([("service".into(), "profilerd".into())]).collect());
+    }
+
+    pub fn own_labels(&self) -> &Rc<Labels> {
+        &self.own_labels
     }
 
     /// `None` for a process that is excluded. They are kept in `table`, and worked out again in each `round`.

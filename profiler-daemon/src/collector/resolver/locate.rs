@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use profiler_common::{
     unwind::{Cursor, Memory},
-    walker::{Step, WalkerId},
+    walker::{RuntimeFrame, Step, WalkerId},
 };
 
 use crate::{
@@ -96,6 +96,8 @@ pub struct WalkLookup<'a, 'b> {
     pub rules: &'b mut RuleCache,
     /// Gets the pages that the walk uses, since the kernel may lack them.
     pub used_rules: &'b mut Vec<RulePage>,
+    /// Gets each walker's first frame that its step does not identify.
+    pub steered: &'b mut Vec<(WalkerId, Cursor)>,
     pub runtimes: &'b mut Runtimes,
     pub sample: &'b RawSample<'b>,
     pub address_mask: u64,
@@ -125,7 +127,12 @@ impl CodeLookup for WalkLookup<'_, '_> {
 
     fn steer(&mut self, walker: WalkerId, cursor: &Cursor, stack: &mut dyn Memory) -> Result<Option<Step>, Need> {
         match self.runtimes.step(&self.locator.table.process, walker, cursor, self.sample, stack) {
-            Stepping::Done(step) => Ok(Some(step)),
+            Stepping::Done(step) => {
+                if step.frame == RuntimeFrame::at(cursor.address) && self.steered.iter().all(|(it, _)| *it != walker) {
+                    self.steered.push((walker, *cursor));
+                }
+                Ok(Some(step))
+            }
             Stepping::Pending if self.locator.may_wait => Err(Need::Memory),
             _ => Ok(None),
         }

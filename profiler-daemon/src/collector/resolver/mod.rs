@@ -8,7 +8,11 @@ mod stack;
 use std::rc::Rc;
 
 use foldhash::HashSet;
-use profiler_common::{record::KIND_PREFETCH, unwind::End};
+use profiler_common::{
+    record::KIND_PREFETCH,
+    unwind::{Cursor, End},
+    walker::WalkerId,
+};
 
 use self::{
     labels::SampleLabeler,
@@ -33,6 +37,7 @@ pub struct Resolver {
     runtimes: Runtimes,
     address_mask: u64,
     stack: UserStack,
+    steered: Vec<(WalkerId, Cursor)>,
     updates: KernelUpdates,
 }
 
@@ -55,8 +60,9 @@ pub struct KernelUpdates {
 
 impl Resolver {
     pub fn new(options: &Options, rules_bytes: usize, runtimes: Runtimes, address_mask: u64) -> Self {
-        let (labeler, stack, updates) = Default::default();
-        let mut resolver = Self { labeler, rules: RuleCache::new(rules_bytes), runtimes, address_mask, stack, updates };
+        let (labeler, stack, steered, updates) = Default::default();
+        let mut resolver =
+            Self { labeler, rules: RuleCache::new(rules_bytes), runtimes, address_mask, stack, steered, updates };
         resolver.configure(options);
         resolver
     }
@@ -116,7 +122,9 @@ impl Resolver {
                 locator.code_of(mapping)?;
             }
         }
+        self.steered.clear();
         let lookup = WalkLookup {
+            steered: &mut self.steered,
             locator: &mut locator,
             rules: &mut self.rules,
             used_rules: &mut self.updates.rules,
@@ -130,6 +138,21 @@ impl Resolver {
     /// The user frames of the sample that was resolved last, leaf first.
     pub fn frames(&self) -> &[UserFrame] {
         self.stack.frames()
+    }
+
+    /// Of the same sample: the address and stack pointer of each machine frame.
+    pub fn machine_frames(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.stack.machine_frames().iter().map(|frame| (frame.address, frame.sp))
+    }
+
+    /// Of the same sample: the innermost frame on its copy that `walker` steered through and did not identify.
+    pub fn first_steered(&self, walker: WalkerId) -> Option<Cursor> {
+        self.steered.iter().find(|(it, _)| *it == walker).map(|(_, cursor)| *cursor)
+    }
+
+    /// The labels of the time that our own programs take in other processes.
+    pub fn own_labels(&self) -> &Rc<Labels> {
+        self.labeler.own_labels()
     }
 
     /// What has come up since the last call.

@@ -37,6 +37,10 @@ impl UserStack {
         &self.frames
     }
 
+    pub fn machine_frames(&self) -> &[MachineFrame] {
+        &self.machine
+    }
+
     /// Finds the sample's machine frames, finishing the walk if the kernel could not. Returns why they end.
     pub fn walk(&mut self, sample: &RawSample, mut lookup: WalkLookup) -> Result<End, Need> {
         self.frames.clear();

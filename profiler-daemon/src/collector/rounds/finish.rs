@@ -1,13 +1,16 @@
 //! Turns what was counted into a profile, with the names that are known by now.
 
+use profiler_common::record::KIND_HEAP_RECORD;
+
 use super::{
-    accumulator::{Accumulator, FrameKey, LabelKey, UsedFile},
+    accumulator::{Accumulator, LabelKey},
     sample_kinds::sample_kind,
 };
 use crate::{
     binary::{Segment, hex},
-    profile::{self, Builder, Frame, FrameId, FrameKind, Labels, Line, Mapping, MappingId, Profile, TRUNCATED},
-    runtimes::Name,
+    collector::stacks::{FrameKey, UsedFile},
+    profile::{self, Builder, Frame, FrameId, FrameKind, Labels, Line, Mapping, MappingId, Profile},
+    runtimes::{Name, go},
     sampler::comm_bytes,
     symbols::{KERNEL_TEXT_BYTES, KernelName, KernelNames},
 };
@@ -26,6 +29,10 @@ struct Finished {
     id: FrameId,
     counts: FrameCounts,
     is_scheduler: bool,
+    is_in_go_runtime: bool,
+    function_start: Option<u64>,
+    /// How many functions it stands for.
+    inline_depth: usize,
 }
 
 /// `header` has the profile's value types and time.
@@ -38,7 +45,7 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
     let mut finish_frame = |(key, kernel_name): (&FrameKey, &Option<Box<KernelName>>)| {
         let frame = match *key {
             FrameKey::Native { file, address } => {
-                let used = &counted.files[file as usize];
+                let used = &counted.table.files[file as usize];
                 let mapping = mappings.entry((file, segment_at(used, address).map(|segment| segment.address)));
                 native_frame(used, address, *mapping.or_insert_with(|| builder.mapping(mapping_of(used, address))))
             }
@@ -46,38 +53,55 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
                 Some(name) => kernel_frame(&mut builder, name),
                 None => kernel_frame(&mut builder, &kernel.name(address, version)),
             },
-            FrameKey::Named(index) => runtime_frame(&counted.names[index as usize]),
+            FrameKey::Named(index) => runtime_frame(&counted.table.names[index as usize]),
             FrameKey::Late(index) => {
-                counted.late_names[index as usize].borrow().as_ref().map(runtime_frame).unwrap_or_default()
+                counted.table.late_names[index as usize].borrow().as_ref().map(runtime_frame).unwrap_or_default()
             }
             FrameKey::Unknown => Frame::default(),
-            FrameKey::Truncated => Frame::marker(TRUNCATED),
+            FrameKey::Marker(marker) => Frame::marker(marker.text()),
         };
         let is_scheduler =
             frame.kind == FrameKind::Kernel && frame.lines.iter().any(|line| &*line.function == "__schedule");
-        Finished { counts: FrameCounts::of(&frame), is_scheduler, id: builder.frame(frame) }
+        let is_in_go_runtime = frame.lines.last().is_some_and(|line| go::is_runtime_function(&line.function));
+        let (counts, function_start, inline_depth) = (FrameCounts::of(&frame), frame.function_start, frame.lines.len());
+        Finished { counts, is_scheduler, is_in_go_runtime, function_start, inline_depth, id: builder.frame(frame) }
     };
-    let frames: Vec<Finished> = counted.frames.iter().map(&mut finish_frame).collect();
+    let frames: Vec<Finished> = counted.table.frames.iter().map(&mut finish_frame).collect();
     let labels: Vec<_> = counted.labels.iter().map(|key| builder.labels(labels_of(counted, key))).collect();
 
-    let (mut counts, mut ids) = (FrameCounts::default(), Vec::new());
-    for ((stack, label_key), [samples, weight]) in &counted.samples {
-        let mut stack = counted.stacks[*stack as usize].iter().map(|frame| frames[*frame as usize]);
+    let (mut counts, mut stack, mut ids) = (FrameCounts::default(), Vec::new(), Vec::new());
+    for ((stack_id, label_key), values) in &counted.samples {
+        let kind = counted.labels[*label_key as usize].kind;
+        stack.clear();
+        stack.extend(counted.table.stacks[*stack_id as usize].iter().map(|frame| frames[*frame as usize]));
         ids.clear();
-        if let Some(state) = wait_state(counted.labels[*label_key as usize].kind) {
+        if let Some(state) = wait_state(kind) {
             ids.push(builder.frame(Frame::marker(&format!("[{state}]"))));
             // The frames that the scheduler called are our own probe's.
-            let probe_frames = stack.clone().take(8).position(|frame| frame.is_scheduler).unwrap_or(0);
-            stack.by_ref().take(probe_frames).for_each(drop);
+            stack.drain(..stack.iter().take(8).position(|frame| frame.is_scheduler).unwrap_or(0));
+        } else if kind == KIND_HEAP_RECORD {
+            trim_heap_record(&mut stack);
         }
-        for frame in stack {
-            counts.add(frame.counts, *samples);
+        for frame in &stack {
+            counts.add(frame.counts, values[0]);
             ids.push(frame.id);
         }
-        let stack = builder.stack(&ids);
-        builder.add(stack, labels[*label_key as usize], &[*samples as i64, *weight as i64]);
+        let (stack, values) = (builder.stack(&ids), values.map(|value| i64::try_from(value).unwrap_or(i64::MAX)));
+        builder.add(stack, labels[*label_key as usize], values.get(..header.value_types.len()).unwrap_or(&values));
     }
     (builder.finish(header), counts)
+}
+
+/// A heap record of Go's has an address for each function of an inlined call, and the first already names them all.
+/// It also starts in the allocator, which Go's own profiles leave out.
+fn trim_heap_record(stack: &mut Vec<Finished>) {
+    stack.drain(..stack.iter().position(|frame| !frame.is_in_go_runtime).unwrap_or(0));
+    let mut callee: Option<Finished> = None;
+    stack.retain(|frame| {
+        let is_inlined =
+            |it: Finished| it.function_start == frame.function_start && it.inline_depth > frame.inline_depth;
+        !callee.replace(*frame).is_some_and(is_inlined)
+    });
 }
 
 impl FrameCounts {
@@ -92,9 +116,9 @@ impl FrameCounts {
     }
 
     pub fn add(&mut self, other: Self, times: u64) {
-        self.named += other.named * times;
-        self.unknown_symbol += other.unknown_symbol * times;
-        self.unknown_module += other.unknown_module * times;
+        self.named = self.named.saturating_add(other.named.saturating_mul(times));
+        self.unknown_symbol = self.unknown_symbol.saturating_add(other.unknown_symbol.saturating_mul(times));
+        self.unknown_module = self.unknown_module.saturating_add(other.unknown_module.saturating_mul(times));
     }
 }
 
@@ -112,18 +136,21 @@ fn labels_of(counted: &Accumulator, key: &LabelKey) -> Labels {
     let mut labels = Labels::clone(&counted.process_labels[key.process as usize]);
     labels.retain(|(name, _)| !["comm", "thread", "state"].contains(&&**name));
     labels.extend([("comm".into(), text(&key.comm)), ("thread".into(), thread)]);
+    labels.retain(|(name, value)| !(&**name == "thread" && value.is_empty()));
     labels.extend(wait_state(key.kind).map(|state| ("state".into(), state.into())));
     labels
 }
 
 /// The code of the executable with the most samples.
 fn main_binary(counted: &Accumulator) -> Option<Mapping> {
-    let mut samples = foldhash::HashMap::<&str, u64>::default();
-    for ((_, key), [count, _]) in &counted.samples {
+    let mut samples = foldhash::HashMap::<&str, u128>::default();
+    for ((_, key), [count, ..]) in &counted.samples {
         let labels = &counted.process_labels[counted.labels[*key as usize].process as usize];
-        profile::label(labels, "exe").into_iter().for_each(|exe| *samples.entry(exe).or_default() += count);
+        profile::label(labels, "exe")
+            .into_iter()
+            .for_each(|exe| *samples.entry(exe).or_default() += u128::from(*count));
     }
-    let exes = counted.files.values().filter_map(|used| Some((samples.get(&*used.file.path)?, used)));
+    let exes = counted.table.files.values().filter_map(|used| Some((samples.get(&*used.file.path)?, used)));
     let (_, main) = exes.max_by_key(|(count, _)| **count)?;
     Some(mapping_of(main, main.file.elf.as_ref()?.identity.segments.first()?.address))
 }

@@ -5,13 +5,17 @@ mod finish;
 mod sample_kinds;
 mod window;
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
+use profiler_common::record::{Header, KIND_RUNNABLE};
 use tokio::sync::oneshot;
 
-pub use self::accumulator::Resolved;
-use self::window::{ProfileSpec, Window};
-use super::{metrics::Metrics, options::Options};
+pub use self::accumulator::Values;
+use self::{
+    sample_kinds::sample_kind,
+    window::{ProfileSpec, Window},
+};
+use super::{metrics::Metrics, options::Options, stacks::Resolved};
 use crate::{
     clock::{self, Time},
     live::{ProfileType, Round},
@@ -37,6 +41,17 @@ impl Timeouts {
     pub const RUNNING: Self = Self { samples: Duration::from_secs(2), names: Duration::from_secs(8) };
 }
 
+/// A wait, or the part of one that has not been counted yet.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub end: Time,
+    pub nanos: u64,
+    /// How much of its end was spent waiting for a CPU.
+    pub queued_nanos: u64,
+    /// Whether it counts as a sample.
+    pub is_new: bool,
+}
+
 pub struct Rounds {
     /// Oldest first.
     windows: Vec<Window>,
@@ -45,16 +60,18 @@ pub struct Rounds {
     event: Event,
     /// The rate that was last in force, which is what a profile states.
     frequency_hz: u32,
-    has_off_cpu: bool,
+    /// Those besides the event's.
+    other_types: Vec<ProfileType>,
     metrics: Metrics,
 }
 
 impl Rounds {
     /// Opens the first round. A window's stacks may take `limit_bytes`.
     pub fn new(options: &Options, start: Time, limit_bytes: usize, metrics: Metrics) -> Self {
-        let Options { event, frequency_hz, off_cpu: has_off_cpu, interval, .. } = *options;
+        let Options { event, frequency_hz, interval, .. } = *options;
+        let other_types = options.other_types().collect();
         let (windows, length_nanos) = (Vec::new(), interval.map_or(u64::MAX, clock::nanos));
-        let mut rounds = Self { windows, length_nanos, is_stopping: false, event, frequency_hz, has_off_cpu, metrics };
+        let mut rounds = Self { windows, length_nanos, is_stopping: false, event, frequency_hz, other_types, metrics };
         rounds.open_round(start, start, limit_bytes);
         rounds
     }
@@ -125,26 +142,66 @@ impl Rounds {
     /// Counts a sample in one round, and in the captures that cover it. A sample whose round was closed while it waited
     /// counts in the next.
     pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache) {
-        let (time, mut has_round) = (sample.header.time, false);
-        for window in self.windows.iter_mut().filter(|window| window.awaited_batch.is_none() && time < window.end) {
-            let takes_it =
-                if window.is_capture() { window.start <= time } else { !std::mem::replace(&mut has_round, true) };
-            if let Some(what) = takes_it.then(|| window.add(sample, symbols)).flatten() {
+        let Header { time, kind, weight, detail, .. } = *sample.header;
+        if sample_kind(kind).is_some_and(|kind| kind.wait_state.is_some()) {
+            return self.add_wait(
+                sample,
+                Wait { end: time, nanos: weight, queued_nanos: detail, is_new: true },
+                symbols,
+            );
+        }
+        self.add_to_each(sample, symbols, |span| span.contains(&time).then_some([(kind, [1, weight, 0, 0])]));
+    }
+
+    /// Gives each window the part of a wait that lies in it.
+    pub fn add_wait(&mut self, sample: &Resolved, wait: Wait, symbols: &mut SymbolCache) {
+        let (kind, end) = (sample.header.kind, wait.end);
+        // After its wake-up, a thread that slept still waits for a CPU. That part counts as runnable.
+        let woken = end.saturating_sub(if kind == KIND_RUNNABLE { 0 } else { wait.queued_nanos.min(wait.nanos) });
+        self.add_to_each(sample, symbols, |span| {
+            let overlap = |from: Time, to: Time| to.min(span.end).saturating_sub(from.max(span.start));
+            let count = u64::from(wait.is_new && span.contains(&end.saturating_sub(1)));
+            let (blocked, queued) = (overlap(end.saturating_sub(wait.nanos), woken), overlap(woken, end));
+            (count + blocked + queued > 0)
+                .then_some([(kind, [count, blocked, 0, 0]), (KIND_RUNNABLE, [0, queued, 0, 0])])
+        });
+    }
+
+    /// Adds to the windows that end at `end`.
+    pub fn add_at_end(&mut self, end: Time, sample: &Resolved, values: Values, symbols: &mut SymbolCache) {
+        self.add_to_each(sample, symbols, |span| (span.end == end).then_some([(sample.header.kind, values)]));
+    }
+
+    /// `parts_in` is given the span of each open window. The first round's reaches back over those that are closed.
+    fn add_to_each<const PARTS: usize>(
+        &mut self,
+        sample: &Resolved,
+        symbols: &mut SymbolCache,
+        parts_in: impl Fn(Range<Time>) -> Option<[(u8, Values); PARTS]>,
+    ) {
+        let mut has_round = false;
+        for window in self.windows.iter_mut().filter(|window| window.awaited_batch.is_none()) {
+            let is_first_round = !window.is_capture() && !std::mem::replace(&mut has_round, true);
+            let parts = parts_in(if is_first_round { 0 } else { window.start }..window.end);
+            if let Some(what) = parts.and_then(|parts| window.add(sample, &parts, symbols)) {
                 self.metrics.detail_dropped.of(what).inc();
             }
         }
     }
 
-    /// The end of a window that is due to be closed: it has ended, and none of its samples waits or is worth waiting
-    /// for.
-    pub fn next_to_close(
-        &self,
-        now: Time,
-        timeouts: Timeouts,
-        earliest_waiter: impl Fn() -> Option<Time>,
-    ) -> Option<Time> {
-        let has_all_samples =
-            |end: Time| now >= end + clock::nanos(timeouts.samples) || earliest_waiter().is_none_or(|it| it >= end);
+    /// Adds a remark to the profiles that are being gathered.
+    pub fn add_comment(&mut self, comment: &str) {
+        self.windows.iter_mut().for_each(|window| window.comments.push(comment.into()));
+    }
+
+    /// Whether a regular round ends at `end`.
+    pub fn ends_round(&self, end: Time) -> bool {
+        self.windows.iter().any(|window| window.end == end && !window.is_capture())
+    }
+
+    /// The end of a window that is due to be closed: it has ended, and it `is_complete` or not worth waiting for.
+    pub fn next_to_close(&self, now: Time, timeouts: Timeouts, is_complete: impl Fn(Time) -> bool) -> Option<Time> {
+        let has_all_samples = |end: Time| now >= end + clock::nanos(timeouts.samples) || is_complete(end);
         let open = self.windows.iter().filter(|window| window.awaited_batch.is_none());
         open.map(|window| window.end).find(|end| *end <= now && has_all_samples(*end))
     }
@@ -200,10 +257,9 @@ impl Rounds {
         let (name, unit) = self.event.quantity();
         let period =
             if self.event == Event::CpuClock { 1_000_000_000 / i64::from(self.frequency_hz.max(1)) } else { 1 };
-        let event = ProfileSpec { profile_type: ProfileType::CPU, value_type: ValueType::new(name, unit), period };
-        let others = self.has_off_cpu.then_some(ProfileType::OFF_CPU).into_iter();
-        let spec =
-            |profile_type: ProfileType| ProfileSpec { profile_type, value_type: profile_type.value_type(), period: 1 };
-        [event].into_iter().chain(others.map(spec)).collect()
+        let value_types = vec![ValueType::new("samples", "count"), ValueType::new(name, unit)];
+        let spec = |it: &ProfileType| ProfileSpec { profile_type: *it, value_types: it.value_types(), period: 1 };
+        let event = ProfileSpec { profile_type: ProfileType::CPU, value_types, period };
+        [event].into_iter().chain(self.other_types.iter().map(spec)).collect()
     }
 }

@@ -5,12 +5,13 @@ use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
 use super::{
-    accumulator::{Accumulator, Resolved},
+    accumulator::{Accumulator, Values},
     finish::{FrameCounts, finish},
     sample_kinds::sample_kind,
 };
 use crate::{
     clock::{self, Time},
+    collector::stacks::Resolved,
     live::{ProfileType, Round},
     profile::{Profile, ValueType},
     symbols::SymbolCache,
@@ -24,6 +25,7 @@ pub struct Window {
     pub requester: Option<oneshot::Sender<Round>>,
     /// Set once all its samples are in: the last batch of names that it waits for.
     pub awaited_batch: Option<u64>,
+    pub comments: Vec<String>,
     /// Fixed at the start. Lowering it later would free nothing, and would leave no space for processes that come late.
     limit_bytes: usize,
     counted: IndexMap<ProfileType, Accumulator, RandomState>,
@@ -32,15 +34,23 @@ pub struct Window {
 /// One of the profiles that each round has.
 pub struct ProfileSpec {
     pub profile_type: ProfileType,
-    /// What its samples' weights measure.
-    pub value_type: ValueType,
+    /// The last is the default.
+    pub value_types: Vec<ValueType>,
     /// How much of that lies between two samples.
     pub period: i64,
 }
 
 impl Window {
     pub fn new(start: Time, end: Time, requester: Option<oneshot::Sender<Round>>, limit_bytes: usize) -> Self {
-        Self { start, end, requester, awaited_batch: None, limit_bytes, counted: IndexMap::default() }
+        Self {
+            start,
+            end,
+            requester,
+            awaited_batch: None,
+            comments: Vec::new(),
+            limit_bytes,
+            counted: IndexMap::default(),
+        }
     }
 
     pub fn is_capture(&self) -> bool {
@@ -48,20 +58,25 @@ impl Window {
     }
 
     /// Returns the detail that was dropped to stay within the limit, if any.
-    pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache) -> Option<&'static str> {
+    pub fn add(
+        &mut self,
+        sample: &Resolved,
+        parts: &[(u8, Values)],
+        symbols: &mut SymbolCache,
+    ) -> Option<&'static str> {
         let (profile_type, total_bytes) = (sample_kind(sample.header.kind)?.profile_type, self.heap_bytes());
         let own = self.counted.entry(profile_type).or_default();
         // Each profile may use what the others leave, and is sure of a third.
         let limit_bytes = self.limit_bytes.saturating_sub(total_bytes - own.heap_bytes()).max(self.limit_bytes / 3);
-        own.add(sample, symbols, limit_bytes)
+        own.add(sample, parts, symbols, limit_bytes)
     }
 
     pub fn want_names(&self, symbols: &mut SymbolCache) {
-        self.counted.values().for_each(|counted| counted.want_names(symbols));
+        self.counted.values().for_each(|counted| counted.table.want_names(symbols));
     }
 
     pub fn name_kernel_frames(&mut self, symbols: &mut SymbolCache) {
-        self.counted.values_mut().for_each(|counted| counted.name_kernel_frames(&mut symbols.kernel));
+        self.counted.values_mut().for_each(|counted| counted.table.name_kernel_frames(&mut symbols.kernel));
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -72,16 +87,18 @@ impl Window {
         let (mut counts, empty) = (FrameCounts::default(), Accumulator::default());
         let profiles = specs.iter().map(|spec| {
             let header = Profile {
-                value_types: vec![ValueType::new("samples", "count"), spec.value_type.clone()],
-                default_value: 1,
-                period: Some((spec.value_type.clone(), spec.period)),
+                value_types: spec.value_types.clone(),
+                default_value: spec.value_types.len().saturating_sub(1),
+                period: spec.value_types.last().map(|default| (default.clone(), spec.period)),
+                comments: self.comments.clone(),
                 start_nanos: clock::to_unix(self.start),
                 duration_nanos: self.end.saturating_sub(self.start) as i64,
                 ..Profile::default()
             };
             let counted = self.counted.get(&spec.profile_type).unwrap_or(&empty);
             let (profile, own_counts) = finish(counted, &mut symbols.kernel, header);
-            counts.add(own_counts, 1);
+            // A snapshot has the same samples again in each round.
+            counts.add(own_counts, (!spec.profile_type.is_snapshot).into());
             (spec.profile_type, profile)
         });
         (Round::new(profiles.collect()), counts)

@@ -36,7 +36,7 @@ pub fn cpu_profile<'a>(rows: impl IntoIterator<Item = (&'a str, &'a str, i64)>) 
 }
 
 pub fn snapshot_type() -> ProfileType {
-    "test_snapshot".parse().unwrap()
+    ProfileType::HEAP
 }
 
 /// A profile of [`snapshot_type`] from rows of a service, a function and the bytes that it holds. An object has 10

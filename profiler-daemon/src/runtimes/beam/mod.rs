@@ -57,6 +57,8 @@ impl Jit for Beam {
         frame_kind: FrameKind::Interpreted,
         perf_map_advice: "With the JIT compiler, start erl with +JPperf true.",
     };
+    const CHAIN_FOLLOWER: Option<super::blocked::FollowChain> =
+        Some(super::blocked::follow_chain::<profiler_common::runtimes::beam::Beam>);
 
     type Steps = Self;
     type Facts = Facts;

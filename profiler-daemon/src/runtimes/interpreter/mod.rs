@@ -21,7 +21,10 @@ pub use self::{
     recent::{HeapBytes, REMEMBER_NANOS, Recent},
     roles::{Roles, covers},
 };
-use super::interface::{Instance, MappedBinary, ReadNow, Runtime, Services};
+use super::{
+    blocked::{FollowChain, follow_chain},
+    interface::{Instance, MappedBinary, ReadNow, Runtime, Services},
+};
 use crate::{binary::Image, helper::Encoded};
 
 pub struct Interpreted<I>(PhantomData<fn() -> I>);
@@ -42,6 +45,10 @@ impl<I: Interpreter> Runtime for Interpreted<I> {
     fn inspect(&self, image: &Image) -> Option<Encoded> {
         let exports = Exports::of(image, I::ABOUT.symbol)?;
         Some(Encoded::new(&I::inspect(image, &exports).map(Facts::new)))
+    }
+
+    fn chain_follower(&self) -> Option<FollowChain> {
+        Some(follow_chain::<I::Steps>)
     }
 
     fn attach(&self, binary: Option<MappedBinary>, services: Services) -> Result<Box<dyn Instance>, String> {

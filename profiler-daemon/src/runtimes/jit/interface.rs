@@ -15,6 +15,8 @@ use crate::{
 /// All that its functions read is a stranger's input, and may change while they read it.
 pub trait Jit: 'static {
     const ABOUT: About;
+    /// See `Runtime::chain_follower`.
+    const CHAIN_FOLLOWER: Option<crate::runtimes::blocked::FollowChain> = None;
 
     type Steps: JitSteps;
     /// What the binary says, in ELF addresses.

@@ -26,7 +26,10 @@ pub use self::{
     interface::{About, Discovered, Jit, NotWalked, Source},
     memory::Reader,
 };
-use super::interface::{Instance, MappedBinary, ReadNow, Runtime, Services};
+use super::{
+    blocked::FollowChain,
+    interface::{Instance, MappedBinary, ReadNow, Runtime, Services},
+};
 use crate::{
     binary::Image,
     helper::{Encoded, Failure, ProcessMemory},
@@ -54,6 +57,10 @@ impl<J: Jit> Runtime for Walked<J> {
 
     fn read(&self, question: &Encoded, memory: &dyn ProcessMemory) -> Option<Encoded> {
         reading::answer::<J>(question.decode()?, &Reader::new(memory))
+    }
+
+    fn chain_follower(&self) -> Option<FollowChain> {
+        J::CHAIN_FOLLOWER
     }
 
     fn attach(&self, binary: Option<MappedBinary>, services: Services) -> Result<Box<dyn Instance>, String> {

@@ -57,6 +57,10 @@ impl Runtime for CPython {
         Some(Encoded::new(&reread::describe(question.decode()?, memory)?))
     }
 
+    fn chain_follower(&self) -> Option<super::blocked::FollowChain> {
+        Some(super::blocked::follow_chain::<profiler_common::runtimes::python::Python>)
+    }
+
     fn attach(&self, binary: Option<MappedBinary>, services: Services) -> Result<Box<dyn Instance>, String> {
         let decoded = binary.and_then(|binary| Some((binary.facts.decode::<Interpreter>()?, binary.code, binary.bias)));
         let (mut interpreter, mapped, bias) = decoded.ok_or_else(|| hint("an unusual build of Python"))?;

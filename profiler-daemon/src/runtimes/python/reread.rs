@@ -7,12 +7,11 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 use profiler_common::{
-    arch::{Arch, REGISTER_WORDS},
+    arch::REGISTER_WORDS,
     item::Items,
     record::Record,
     runtimes::{
-        interpreter::{Chain, Placement, Sampled, Workspace},
-        memory::Process,
+        interpreter::{Chain, Placement, Workspace},
         python::{Layout, WALKER, describe_key},
     },
     walker::{CodeKey, RuntimeFrame},
@@ -25,6 +24,7 @@ use crate::{
     helper::ProcessMemory,
     process::{Shared, shared},
     runtimes::{
+        blocked::Reading,
         interface::{Naming, Services},
         late_names::LateNames,
     },
@@ -44,20 +44,6 @@ pub struct Question {
 
 /// In the reader: the items that the walker would have written for the keys that are still valid.
 pub fn describe(question: Question, memory: &dyn ProcessMemory) -> Option<Vec<u64>> {
-    struct Reading<'a>(&'a dyn ProcessMemory);
-    impl Process for Reading<'_> {
-        fn read(&self, into: &mut [u8], address: u64) -> bool {
-            self.0.read(into, address)
-        }
-    }
-    impl Sampled for Reading<'_> {
-        const ARCH: Arch = Arch::HOST;
-
-        /// A code object has no C strings.
-        fn read_text(&self, _into: &mut [u8], _address: u64) -> usize {
-            0
-        }
-    }
     let layout = bytemuck::try_pod_read_unaligned(bytemuck::cast_slice(&question.layout)).ok()?;
     let (mut work, mut record) = (bytemuck::zeroed_box::<Workspace>(), bytemuck::zeroed_box::<Record>());
     work.walker = WALKER.id.into();

@@ -61,7 +61,6 @@ impl<'a> Btf<'a> {
             task_stack: task("stack")?,
             task_mm: task("mm")?,
             task_pid: task("pid")?,
-            task_tgid: task("tgid")?,
             task_group_leader: task("group_leader")?,
             task_thread_pid: task("thread_pid")?,
             task_start_time: task("start_time")?,
@@ -76,14 +75,18 @@ impl<'a> Btf<'a> {
             task_signal_stack: task("sas_ss_sp")?,
             task_signal_stack_bytes: task("sas_ss_size")?,
             task_run_delay: task("sched_info.run_delay").unwrap_or(0),
-            task_state: 0,
+            task_state: task("__state").or_else(|_| task("state"))?,
+            switched_task_state: 0,
+            task_on_cpu: task("on_cpu").unwrap_or(0),
+            task_voluntary_switches: task("nvcsw")?,
+            task_involuntary_switches: task("nivcsw")?,
             stack_registers: 0,
             mm_end_code: self.offset("mm_struct", "end_code")?,
             mm_end_data: self.offset("mm_struct", "end_data")?,
             mm_start_stack: self.offset("mm_struct", "start_stack")?,
             pid_level: self.offset("pid", "level")?,
             pid_numbers: self.offset("pid", "numbers")?,
-            upid_bytes: self.find_struct("upid").and_then(|at| word(self.types, at + 8)).context("no struct upid")?,
+            upid_bytes: self.size_of("upid")?,
             upid_nr: self.offset("upid", "nr")?,
             upid_namespace: self.offset("upid", "ns")?,
             namespace_inode: self.offset("pid_namespace", "ns.inum")?,
@@ -91,7 +94,15 @@ impl<'a> Btf<'a> {
             css_parent: self.offset("cgroup_subsys_state", "parent")?,
             cgroup_node: self.offset("cgroup", "kn")?,
             node_id: self.offset("kernfs_node", "id")?,
+            unified_cgroup: self.offset("css_set", "dfl_cgrp")?,
+            page_mapping: self.offset("page", "mapping").unwrap_or(0),
+            page_struct_bytes: self.size_of("page").unwrap_or(0),
         })
+    }
+
+    fn size_of(&self, structure: &str) -> Result<u32> {
+        let size = self.find_struct(structure).and_then(|at| word(self.types, at + 8));
+        size.with_context(|| format!("the kernel's BTF has no {structure}"))
     }
 
     /// The byte offset of a member, or with dots of a member's member.

@@ -57,11 +57,11 @@ impl Inspector {
 
     /// Fails unless the offsets in `btf` lead to what /proc says of this thread.
     pub fn check_offsets(&mut self, btf: &Btf) -> Result<()> {
-        let (offsets, default_cgroup) = (btf.offsets()?, btf.offset("css_set", "dfl_cgrp")?);
+        let offsets = btf.offsets()?;
         let Findings { task, cgroup_id, .. } = self.look_at(0, 0)?;
         let own = OwnFacts::from_proc(cgroup_id).context("cannot read /proc/self")?;
         ensure!(
-            self.facts(task, &offsets, default_cgroup).is_ok_and(|facts| facts == own),
+            self.facts(task, &offsets).is_ok_and(|facts| facts == own),
             "the BTF file describes another kernel than this one: give the file of {} on {}",
             host::kernel_release(),
             std::env::consts::ARCH
@@ -69,7 +69,7 @@ impl Inspector {
         Ok(())
     }
 
-    fn facts(&mut self, task: u64, offsets: &Offsets, default_cgroup: u32) -> Result<OwnFacts> {
+    fn facts(&mut self, task: u64, offsets: &Offsets) -> Result<OwnFacts> {
         let leader = self.read(task, offsets.task_group_leader)?;
         let (memory, pid) = (self.read(task, offsets.task_mm)?, self.read(leader, offsets.task_thread_pid)?);
         let level: u32 = self.read(pid, offsets.pid_level)?;
@@ -79,7 +79,7 @@ impl Inspector {
         let name: [u8; 16] = self.read(leader, offsets.task_comm)?;
         let thread_pointer: u64 = self.read(task, offsets.task_thread_pointer)?;
         let cgroups = self.read(task, offsets.task_cgroups)?;
-        let cgroup = self.read(cgroups, default_cgroup)?;
+        let cgroup = self.read(cgroups, offsets.unified_cgroup)?;
         let cgroup_node = self.read(cgroup, offsets.cgroup_node)?;
         thread_local!(static LOCAL: u8 = const { 0 });
         let local = LOCAL.with(|local| std::ptr::from_ref(local).addr() as u64);

@@ -60,8 +60,7 @@ impl<'a> Kernel<'a> {
         let mut offsets = btf.offsets()?;
         // The legacy programs always read the task, so that they behave the same when they are forced on a new kernel.
         if is_legacy || btf.tracepoint_arguments("sched_switch") != Some(4) {
-            offsets.task_state =
-                btf.offset("task_struct", "__state").or_else(|_| btf.offset("task_struct", "state"))?;
+            offsets.switched_task_state = offsets.task_state;
         }
         if is_legacy {
             offsets.stack_registers = self.inspector()?.registers_offset(offsets.task_stack)?;

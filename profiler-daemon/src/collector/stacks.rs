@@ -1,0 +1,282 @@
+//! Stores stacks compactly, with frames that are not yet named.
+
+use std::{cell::RefCell, rc::Rc};
+
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::{IndexMap, IndexSet};
+use profiler_common::record::Header;
+
+use super::resolver::UserFrame;
+use crate::{
+    process::Shared,
+    profile::{Labels, TRUNCATED, Text},
+    runtimes::{LateName, Name},
+    symbols::{Binary, File, KernelName, KernelNames, SymbolCache},
+};
+
+/// An index into [`StackTable::stacks`].
+pub type StackId = u32;
+
+/// A sample, ready to be counted.
+#[derive(Clone)]
+pub struct Resolved<'a> {
+    pub header: &'a Header,
+    pub process_id: u64,
+    pub labels: &'a Rc<Labels>,
+    /// From a runtime. It takes the place of the kernel's.
+    pub thread_name: Option<Text>,
+    pub stack: Stack<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stack<'a> {
+    Frames(Frames<'a>),
+    /// One that is counted in round after round.
+    Kept(&'a StackTable, StackId),
+    Marker(Marker),
+}
+
+/// Leaf first.
+#[derive(Clone, Copy)]
+pub struct Frames<'a> {
+    pub kernel: &'a [u64],
+    pub user: &'a [UserFrame],
+    pub is_truncated: bool,
+    pub time: u64,
+}
+
+/// A [`Resolved`] whose stack is in a table.
+pub struct KeptSample {
+    pub header: Header,
+    pub process_id: u64,
+    pub labels: Rc<Labels>,
+    pub thread_name: Option<Text>,
+    pub stack: StackId,
+}
+
+impl KeptSample {
+    pub fn resolved<'a>(&'a self, table: &'a StackTable) -> Resolved<'a> {
+        let Self { header, process_id, labels, thread_name, stack } = self;
+        let (thread_name, stack) = (thread_name.clone(), Stack::Kept(table, *stack));
+        Resolved { header, process_id: *process_id, labels, thread_name, stack }
+    }
+}
+
+/// A frame that is not code.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Marker {
+    Truncated,
+    /// The other three stand for resident memory that no sample accounts for.
+    BeforeProfiling,
+    Inherited,
+    Unattributed,
+}
+
+impl Marker {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Truncated => TRUNCATED,
+            Self::BeforeProfiling => "[before profiling]",
+            Self::Inherited => "[inherited]",
+            Self::Unattributed => "[unattributed]",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FrameKey {
+    /// `file` is an index into [`StackTable::files`].
+    Native {
+        file: u32,
+        address: u64,
+    },
+    Kernel {
+        address: u64,
+        version: u32,
+    },
+    /// An index into [`StackTable::names`].
+    Named(u32),
+    /// An index into [`StackTable::late_names`].
+    Late(u32),
+    Unknown,
+    Marker(Marker),
+}
+
+pub struct UsedFile {
+    pub file: Rc<File>,
+    pub binary: Option<Shared<Binary>>,
+}
+
+/// The maps that are keyed by the address of an `Rc` also hold it, so that the address is not reused.
+#[derive(Default)]
+pub struct StackTable {
+    pub files: IndexMap<*const File, UsedFile, RandomState>,
+    pub names: IndexSet<Name, RandomState>,
+    pub late_names: IndexMap<*const RefCell<Option<Name>>, LateName, RandomState>,
+    /// A kernel frame is named when it is first seen, if it can be: its module may be gone by the end.
+    pub frames: IndexMap<FrameKey, Option<Box<KernelName>>, RandomState>,
+    pub stacks: IndexSet<Box<[u32]>, RandomState>,
+    stack_bytes: usize,
+    /// The one that is being added.
+    stack: Vec<u32>,
+}
+
+impl StackTable {
+    /// Returns the stack's ID, and whether it is whole. Once `limit_bytes` are used, a new one keeps only its leaf, and
+    /// after `leaves_bytes` more not even that. A kept stack has been held to a limit already.
+    pub fn add(
+        &mut self,
+        stack: Stack,
+        symbols: &mut SymbolCache,
+        limit_bytes: usize,
+        leaves_bytes: usize,
+    ) -> (StackId, bool) {
+        self.stack.clear();
+        match stack {
+            Stack::Frames(frames) => {
+                let whole = self.intern(frames, symbols, usize::MAX, self.heap_bytes() < limit_bytes);
+                let leaf_frames = usize::from(self.heap_bytes() < limit_bytes.saturating_add(leaves_bytes));
+                return (
+                    whole.or_else(|| self.intern(frames, symbols, leaf_frames, true)).unwrap_or(0),
+                    whole.is_some(),
+                );
+            }
+            Stack::Kept(table, id) => table.stacks[id as usize].iter().for_each(|it| self.import(table, *it, symbols)),
+            Stack::Marker(marker) => _ = self.push_frame(FrameKey::Marker(marker), symbols, true),
+        }
+        (self.finish_stack(true).unwrap_or(0), true)
+    }
+
+    /// As [`Self::add`], with the rest of the sample.
+    pub fn keep(&mut self, sample: &Resolved, symbols: &mut SymbolCache, limit_bytes: usize) -> (KeptSample, bool) {
+        let (stack, is_whole) = self.add(sample.stack, symbols, limit_bytes, limit_bytes / 8);
+        let Resolved { header, process_id, labels, thread_name, .. } = sample.clone();
+        (KeptSample { header: *header, process_id, labels: labels.clone(), thread_name, stack }, is_whole)
+    }
+
+    /// Drops all stacks but those of `ids`, which it renumbers.
+    pub fn retain<'a>(&mut self, ids: impl Iterator<Item = &'a mut StackId>, symbols: &mut SymbolCache) {
+        let (old, mut renumbered) = (std::mem::take(self), HashMap::default());
+        for id in ids {
+            *id = *renumbered.entry(*id).or_insert_with(|| self.add(Stack::Kept(&old, *id), symbols, usize::MAX, 0).0);
+        }
+    }
+
+    /// An estimate that includes the finished profile, which is the larger part.
+    pub fn heap_bytes(&self) -> usize {
+        2 * self.stack_bytes
+            + 200 * (self.frames.len() + self.names.len())
+            + 120 * self.late_names.len()
+            + 600 * self.files.len()
+    }
+
+    /// Names the kernel frames that were seen while the kernel's symbols were being read.
+    pub fn name_kernel_frames(&mut self, kernel: &mut KernelNames) {
+        for (key, name) in self.frames.iter_mut().filter(|(_, name)| name.is_none()) {
+            if let FrameKey::Kernel { address, version } = key {
+                *name = Some(Box::new(kernel.name(*address, *version)));
+            }
+        }
+    }
+
+    /// Asks for the names that are still missing.
+    pub fn want_names(&self, symbols: &mut SymbolCache) {
+        for key in self.frames.keys() {
+            if let FrameKey::Native { file, address } = key
+                && let Some(binary) = &self.files[*file as usize].binary
+            {
+                symbols.want_name(binary, *address);
+            }
+        }
+        self.files
+            .values()
+            .filter_map(|used| used.binary.as_ref())
+            .for_each(|binary| symbols.look_for_better_names(binary));
+    }
+
+    fn intern(&mut self, frames: Frames, symbols: &mut SymbolCache, depth: usize, may_grow: bool) -> Option<StackId> {
+        self.stack.clear();
+        for (index, address) in frames.kernel.iter().enumerate().take(depth) {
+            let address = address.wrapping_sub(u64::from(index > 0));
+            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address, frames.time) };
+            self.push_frame(key, symbols, may_grow)?;
+        }
+        for frame in frames.user.iter().take(depth - self.stack.len()) {
+            let key = self.key_of(frame, symbols, may_grow)?;
+            self.push_frame(key, symbols, may_grow)?;
+        }
+        if frames.is_truncated || self.stack.len() < frames.kernel.len() + frames.user.len() {
+            self.push_frame(FrameKey::Marker(Marker::Truncated), symbols, may_grow)?;
+        }
+        self.finish_stack(may_grow)
+    }
+
+    fn import(&mut self, from: &Self, frame: u32, symbols: &mut SymbolCache) {
+        let Some((key, kernel_name)) = from.frames.get_index(frame as usize) else { return };
+        let user_frame = match *key {
+            FrameKey::Native { file, address } => UserFrame::File(from.files[file as usize].file.clone(), address),
+            FrameKey::Named(index) => UserFrame::Named(from.names[index as usize].clone()),
+            FrameKey::Late(index) => UserFrame::Late(from.late_names[index as usize].clone()),
+            FrameKey::Kernel { .. } if kernel_name.is_some() => {
+                return self.stack.push(self.frames.insert_full(*key, kernel_name.clone()).0 as u32);
+            }
+            _ => return self.push_frame(*key, symbols, true).unwrap_or_default(),
+        };
+        self.key_of(&user_frame, symbols, true).and_then(|key| self.push_frame(key, symbols, true));
+    }
+
+    fn key_of(&mut self, frame: &UserFrame, symbols: &mut SymbolCache, may_grow: bool) -> Option<FrameKey> {
+        Some(match frame {
+            UserFrame::File(file, _) if !may_grow && !self.files.contains_key(&Rc::as_ptr(file)) => return None,
+            UserFrame::File(file, address) => {
+                let entry = self.files.entry(Rc::as_ptr(file));
+                let index = entry.index() as u32;
+                entry.or_insert_with(|| UsedFile { file: file.clone(), binary: symbols.binary(file) });
+                FrameKey::Native { file: index, address: *address }
+            }
+            UserFrame::Named(name) => {
+                let known = self.names.get_index_of(name);
+                FrameKey::Named(known.or_else(|| may_grow.then(|| self.names.insert_full(name.clone()).0))? as u32)
+            }
+            UserFrame::Late(name) => {
+                let (address, names) = (Rc::as_ptr(name), &mut self.late_names);
+                let known = names.get_index_of(&address);
+                FrameKey::Late(known.or_else(|| may_grow.then(|| names.insert_full(address, name.clone()).0))? as u32)
+            }
+            UserFrame::Unknown => FrameKey::Unknown,
+        })
+    }
+
+    fn finish_stack(&mut self, may_grow: bool) -> Option<StackId> {
+        let new = || {
+            self.stack_bytes += size_of_val(&*self.stack) + 48;
+            self.stack.as_slice().into()
+        };
+        match self.stacks.get_index_of(self.stack.as_slice()) {
+            Some(index) => Some(index as u32),
+            None => may_grow.then(new).map(|stack| self.stacks.insert_full(stack).0 as u32),
+        }
+    }
+
+    fn push_frame(&mut self, key: FrameKey, symbols: &mut SymbolCache, may_grow: bool) -> Option<()> {
+        let index = match self.frames.get_index_of(&key) {
+            Some(index) => index,
+            None if !may_grow => return None,
+            None => {
+                let mut kernel_name = None;
+                match key {
+                    FrameKey::Kernel { address, version } => {
+                        kernel_name = symbols.kernel.name_now(address, version).map(Box::new)
+                    }
+                    FrameKey::Native { file, address } => {
+                        self.files[file as usize].binary.iter().for_each(|binary| symbols.want_name(binary, address));
+                    }
+                    _ => {}
+                }
+                self.frames.insert_full(key, kernel_name).0
+            }
+        };
+        self.stack.push(index as u32);
+        Some(())
+    }
+}

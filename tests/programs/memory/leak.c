@@ -1,0 +1,26 @@
+/* Leaks 200 MiB in one function, while another allocates and frees ten times as much. */
+#include <stdlib.h>
+#include <string.h>
+#include "../spin.h"
+
+enum { MIB = 1 << 20 };
+static void *volatile block;
+
+KEEP void leak(void) {
+    for (int i = 0; i < 16; i++) block = memset(malloc(MIB / 16), 1, MIB / 16);
+    sink++;
+}
+
+/* Blocks of this size are mapped afresh each time, so their pages are touched for the first time too. */
+KEEP void churn(void) {
+    free(block = memset(block = malloc(40 * MIB), 1, 40 * MIB));
+    sink++;
+}
+
+int main(void) {
+    for (int i = 0; i < 200; i++) {
+        leak();
+        if (i % 4 == 0) churn();
+    }
+    return 0;
+}
