@@ -6,6 +6,7 @@
 pub mod allocation;
 pub mod arch;
 pub mod config;
+pub mod heap_records;
 pub mod inspection;
 pub mod item;
 pub mod listing;

@@ -70,7 +70,7 @@ pub const KIND_HEAP_BLOCK: u8 = 7;
 pub const KIND_OOM_KILL: u8 = 8;
 /// A process in a [listing](crate::listing).
 pub const KIND_PROCESS: u8 = 9;
-/// One of a runtime's own records of its heap. The daemon reads these, and the kernel sends none.
+/// One of a runtime's own [records of its heap](crate::heap_records).
 pub const KIND_HEAP_RECORD: u8 = 10;
 
 /// A sample while it is being written. `header` and the used part of `words` are what is sent.

@@ -17,6 +17,7 @@
 mod entry;
 
 mod allocations;
+mod heap_records;
 mod sample;
 mod scope;
 mod waits;

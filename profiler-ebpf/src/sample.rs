@@ -4,9 +4,10 @@ use core::ffi::c_void;
 
 use bytemuck::Zeroable;
 use profiler_common::{
+    arch::Registers,
     config::{Counter, ProgramSlot},
     process_table::{self, image_key},
-    record::{Header, KIND_OWN_WORK, KIND_PREFETCH, MAX_KERNEL_FRAMES},
+    record::{Header, KIND_HEAP_BLOCK, KIND_OWN_WORK, KIND_PREFETCH, MAX_KERNEL_FRAMES},
     shared_table::{self, Entry, Words},
     unwind::{Cursor, End},
     walker::WalkerSet,
@@ -53,7 +54,10 @@ pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, 
         let frames = kernel::kernel_stack(context, &mut scratch.record.words[..MAX_KERNEL_FRAMES]);
         (scratch.record.header.kernel_frames, scratch.record.length) = (frames, frames.into());
     }
-    if trigger.kind != KIND_OWN_WORK && (!trigger.in_kernel || has_user_stack(task)) && begin_walk(scratch) {
+    if trigger.kind != KIND_OWN_WORK
+        && (!trigger.in_kernel || has_user_stack(task))
+        && begin_walk(scratch, trigger.kind)
+    {
         dispatch::include_runtimes(scratch);
     }
     dispatch::finish(context, program_type, scratch);
@@ -68,7 +72,7 @@ pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, 
 pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
     let (Some(scratch), task) = (scratch(ProgramSlot::OFF_CPU), Task::current()) else { return };
     let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: zero(), detail: 0, in_kernel: true };
-    if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch) && scratch.claim() {
+    if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch, trigger.kind) && scratch.claim() {
         dispatch::finish(context, ProgramType::RawTracepoint, scratch);
     }
 }
@@ -117,8 +121,11 @@ pub fn has_user_stack(task: Task) -> bool {
 
 /// Points the cursor at the leaf frame. Returns whether there is a stack to walk.
 #[inline(always)]
-fn begin_walk(scratch: &mut Scratch) -> bool {
+fn begin_walk(scratch: &mut Scratch, kind: u8) -> bool {
     kernel::read_registers(&mut scratch.copy.registers, kernel::user_registers_address());
+    if kind == KIND_HEAP_BLOCK {
+        return_to_caller(&mut scratch.copy.registers);
+    }
     scratch.copy.cursor = Cursor::new(&ARCH, &scratch.copy.registers);
     // The kernel clears the registers of the workers that it runs on behalf of a process.
     if scratch.copy.cursor.address == 0 {
@@ -131,4 +138,19 @@ fn begin_walk(scratch: &mut Scratch) -> bool {
     scratch.stack.clear();
     scratch.progress.is_walking = true;
     true
+}
+
+/// For a thread at a function's last instruction. The stack then starts in the call, and needs no unwind rules for the
+/// function itself, which musl's lack.
+#[inline(always)]
+fn return_to_caller(registers: &mut Registers) {
+    let (slots, mut return_address) = (ARCH.pt_regs, [0u64]);
+    match slots.lr {
+        Some(lr) => registers[slots.pc] = (registers[lr] & config!(address_mask)).wrapping_sub(4),
+        None if kernel::read_user(&mut return_address, registers[slots.sp]) => {
+            registers[slots.pc] = return_address[0].wrapping_sub(1);
+            registers[slots.sp] = registers[slots.sp].wrapping_add(8);
+        }
+        None => {}
+    }
 }

@@ -5,6 +5,7 @@
 
 mod lockdown;
 mod machine;
+mod memory;
 mod runtimes;
 mod systemd;
 

@@ -5,6 +5,7 @@
 mod cgroup;
 mod child;
 mod daemon;
+mod dump;
 mod folded;
 mod http;
 mod java;
@@ -26,6 +27,7 @@ use std::process::Command;
 pub use cgroup::Cgroup;
 pub use child::Child;
 pub use daemon::{Daemon, DaemonBuilder};
+pub use dump::dumped_stacks;
 pub use folded::{Chain, Folded, is_kernel_only};
 pub use http::{Reply, free_port, get, try_get};
 pub use java::Jdk;
@@ -38,7 +40,7 @@ pub use rustix::process::Signal;
 pub use scratch::{Outcome, Scratch};
 pub use symbolized::{SourceFrame, code_addresses, llvm_symbolizer};
 pub use top::{Top, TopRow};
-pub use wait::{wait_for, wait_until};
+pub use wait::{unix_seconds, wait_for, wait_until};
 
 /// The root of the repository.
 pub fn repository() -> &'static Path {

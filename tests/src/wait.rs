@@ -29,3 +29,7 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
+
+pub fn unix_seconds() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().expect("the clock is past 1970").as_secs()
+}

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use measure::{bench, stacks, switches};
+use measure::{bench, memory, stacks, switches};
 use tools::Tier;
 
 #[derive(Parser)]
@@ -52,6 +52,8 @@ enum Task {
     Stacks(stacks::Args),
     /// Measure what off-CPU profiling costs, compared with bpftrace
     Switches(switches::Args),
+    /// Measure what the memory profiles cost, compared with bpftrace
+    Memory(memory::Args),
     /// Measure what profilerd costs, compared with perf, bpftrace and a bare frame-pointer walk
     Bench(bench::Args),
     /// Fuzz the parsers
@@ -88,6 +90,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Package => package::run(),
         Task::Stacks(args) => stacks::run(args),
         Task::Switches(args) => switches::run(args),
+        Task::Memory(args) => memory::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::Soak(args) => soak::run(args),

@@ -44,6 +44,9 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Command { name: "perf", package: "linux-perf" }),
     // Looking at what is loaded in the kernel.
     (Ordinary, Command { name: "bpftool", package: "bpftool" }),
+    // Allocators, and the reference for the heap.
+    (Ordinary, Apt(&["libjemalloc-dev", "libmimalloc2.0", "libtcmalloc-minimal4", "musl-tools", "heaptrack"])),
+    (Full, Apt(&["libgoogle-perftools-dev"])),
     // Symbolization, and an assembler for arm64.
     (Ordinary, Apt(&["llvm", "libc6-dbg", "dwz", "debuginfod", "iproute2"])),
     (Full, Conda { name: "libstdcxx", packages: &["libstdcxx=16.2.0"] }),

@@ -191,6 +191,7 @@ impl Engine {
             if let Some(lister) = &self.lister {
                 self.pipeline.advance_census(|thread| lister.keep_wait(thread));
             }
+            self.update_watched_heaps();
             self.update_probes(watermark);
             if !self.is_stopping && self.pipeline.census().is_dump_complete(watermark) {
                 self.handle_command(Command::Stop);
@@ -227,6 +228,7 @@ impl Engine {
                 let _ = self.pipeline.symbols().write_dump(part, &host::kernel_release(), &mut body);
                 let _ = requester.send(body);
             }
+            Command::Stop if self.is_stopping => {}
             Command::Stop => {
                 self.is_stopping = true;
                 self.update_frequency();
@@ -246,12 +248,20 @@ impl Engine {
         Some((due, listing))
     }
 
+    fn update_watched_heaps(&mut self) {
+        for (image_key, list_address) in self.pipeline.census().take_watch_changes() {
+            match list_address {
+                Some(address) => self.sampler.watch_heap(image_key, address),
+                None => self.sampler.forget_heap(image_key),
+            }
+        }
+    }
+
     fn update_probes(&mut self, now: Time) {
         let Some(max_calls) = self.options.heap_probes.as_ref().map(|it| it.max_calls_per_second) else { return };
         let is_too_costly = self.call_rate.is_above(max_calls, now, self.sampler.counted()(Counter::AllocatorCalls));
         let Some(probes) = self.sampler.heap_probes() else { return };
         self.pipeline.census().take_allocators().into_iter().for_each(|allocator| probes.place(allocator));
-        probes.remove(self.pipeline.census().take_exited());
         if self.is_stopping {
             probes.take_off();
         } else if is_too_costly && probes.take_off() {

@@ -85,6 +85,11 @@ impl Collector {
         self.remote.send(Command::Reconfigure(Box::new(options)));
     }
 
+    /// Ends the round, without waiting for it.
+    pub fn begin_to_stop(&self) {
+        self.remote.send(Command::Stop);
+    }
+
     /// Finishes the round, and leaves nothing in the kernel.
     pub fn stop(self) {
         drop(self);
@@ -93,7 +98,7 @@ impl Collector {
 
 impl Drop for Collector {
     fn drop(&mut self) {
-        self.remote.send(Command::Stop);
+        self.begin_to_stop();
         if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
             tracing::error!("the collector ended early");
         }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use profiler_common::{
     notice::{self, Notice},
     record::{Header, KIND_HEAP_BLOCK, KIND_HEAP_RECORD, KIND_OOM_KILL, KIND_PAGES},
@@ -94,15 +95,10 @@ impl Holdings {
         let Some(holder) = self.holders.get_mut(&header.image_key) else { return true };
         holder.labels = Some(sample.labels.clone());
         let live = self.live.get_mut(&(header.pid, header.time));
-        let stack = match (header.kind, sample.stack) {
-            (KIND_PAGES, stack) if live.is_some() => stack,
-            // The leaf is the allocator's function that was probed.
-            (KIND_HEAP_BLOCK, Stack::Frames(all)) => {
-                Stack::Frames(Frames { user: all.user.get(1..).unwrap_or(&[]), ..all })
-            }
-            _ => return true,
-        };
-        let (stack, is_whole) = self.stacks.add(stack, symbols, self.limit_bytes, self.limit_bytes / 8);
+        if live.is_none() && header.kind != KIND_HEAP_BLOCK {
+            return true;
+        }
+        let (stack, is_whole) = self.stacks.add(sample.stack, symbols, self.limit_bytes, self.limit_bytes / 8);
         live.into_iter().for_each(|allocation| allocation.stack = Some(stack));
         if header.kind == KIND_HEAP_BLOCK {
             add(holder.allocated.entry(stack).or_default(), amount_of(header));
@@ -139,6 +135,10 @@ impl Holdings {
             holder.earlier_bytes = holder.excess_bytes.max(0) as u64;
         }
         holder.earlier_bytes = holder.earlier_bytes.min(bytes);
+    }
+
+    pub fn was_killed(&self, image_key: u64) -> bool {
+        self.holders.get(&image_key).is_some_and(|holder| holder.killed.is_some())
     }
 
     /// Replaces what was read from a process's runtime. Returns how many stacks lost their callers.
@@ -248,8 +248,8 @@ impl Holder {
     fn labels_until(&self, end: Time) -> Option<Rc<Labels>> {
         let mut labels = self.labels.clone()?;
         if let Some(killed) = self.killed.filter(|killed| *killed < end) {
-            let seconds = clock::to_unix(killed) / 1_000_000_000;
-            Rc::make_mut(&mut labels).push((OOM_KILL_LABEL.into(), seconds.to_string().into()));
+            let time = Timestamp::from_nanosecond(clock::to_unix(killed).into()).unwrap_or_default();
+            Rc::make_mut(&mut labels).push((OOM_KILL_LABEL.into(), format!("{time:.6}").into()));
         }
         Some(labels)
     }

@@ -112,7 +112,7 @@ impl Options {
             off_cpu: self.off_cpu,
             pages: self.resident,
             heap_probes: self.heap_probes.is_some(),
-            oom_kills: self.resident || self.heap,
+            heap_records: self.heap,
             numbers_threads: self.dumped_pid.is_some(),
             is_recording: self.interval.is_none(),
             frequency_hz: self.frequency_hz,

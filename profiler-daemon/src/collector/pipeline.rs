@@ -8,7 +8,10 @@ use std::time::Duration;
 use profiler_common::{
     listing::ListedThread,
     notice::{self, Notice},
-    record::{Header, KIND_HEAP_BLOCK, KIND_OOM_KILL, KIND_OWN_WORK, KIND_PAGES, KIND_PREFETCH, KIND_PROCESS},
+    record::{
+        Header, KIND_HEAP_BLOCK, KIND_HEAP_RECORD, KIND_OOM_KILL, KIND_OWN_WORK, KIND_PAGES, KIND_PREFETCH,
+        KIND_PROCESS,
+    },
     unwind::End,
     walker::Walker,
 };
@@ -129,6 +132,9 @@ impl Pipeline {
     }
 
     pub fn take_sample(&mut self, sample: RawSample) {
+        if sample.header.kind == KIND_HEAP_RECORD {
+            return self.census.take_heap_record(&sample, &mut self.holdings, &mut self.symbols);
+        }
         self.metrics.stack_copies.inc_by((sample.copy.is_some() && is_sample(sample.header)).into());
         self.take_record(sample, None);
     }

@@ -108,7 +108,9 @@ impl Snapshot {
             header.comments.push("Nothing was recorded in this range.".into());
             return Ok(Answer { profile: header, recorded_nanos: 0, was_memory_limited });
         };
-        header.period = all.period.map(|period| (pair[1].clone(), period));
+        let period_type =
+            if query.profile_type.is_snapshot { query.profile_type.period_type() } else { pair[1].clone() };
+        header.period = all.period.map(|period| (period_type, period));
         header.start_nanos = all.time.start;
         header.duration_nanos = all.time.end.saturating_sub(all.time.start);
         header.comments = LostDetail(losses.0 | all.losses.0).comments(tree.texts.contains(SHORTENED));

@@ -41,7 +41,8 @@ pub struct Timeline {
 /// A process that was killed for lack of memory.
 #[derive(Serialize)]
 pub struct OomKill {
-    pub time: i64,
+    /// In RFC 3339, as its `oom_kill` label has it.
+    pub time: String,
     pub service: String,
     /// The type of its last memory profile.
     #[serde(rename = "type")]
@@ -145,15 +146,17 @@ impl Snapshot {
 
     /// They are found by the label on each one's last memory profile.
     fn oom_kills(&self, time: Range<i64>, selector: &Selector) -> Result<Vec<OomKill>, Error> {
-        let (seconds, mut kills) = (whole_seconds(&time), BTreeMap::new());
+        let nanos = |text: &str| i64::try_from(text.parse::<jiff::Timestamp>().ok()?.as_nanosecond()).ok();
+        let mut kills = BTreeMap::new();
         // A kill that has both is listed with its resident memory.
         for profile_type in [ProfileType::HEAP, ProfileType::RESIDENT] {
             for span in self.forest(&profile_type.value_type(), time.clone())?.cover(|_| false) {
                 let totals = span.totals(&self.connection)?;
                 let usage = Usage::of(&totals, selector).ok_or_else(Error::damaged_span)?;
-                let found = usage.pairs(OOM_KILL_LABEL, "service").filter_map(|(at, it)| Some((at.parse().ok()?, it)));
-                let found = found.filter(|(at, _)| seconds.contains(at));
-                kills.extend(found.map(|(at, service)| ((at, service.to_owned()), profile_type.name)));
+                let found = usage
+                    .pairs(OOM_KILL_LABEL, "service")
+                    .filter(|(at, _)| nanos(at).is_some_and(|at| time.contains(&at)));
+                kills.extend(found.map(|(at, service)| ((at.to_owned(), service.to_owned()), profile_type.name)));
                 while kills.len() > MAX_OOM_KILLS {
                     kills.pop_first();
                 }

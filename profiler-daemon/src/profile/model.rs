@@ -30,7 +30,7 @@ pub const TRUNCATED: &str = "[truncated]";
 /// The leaf that stands for the frames which a rare stack lost.
 pub const SHORTENED: &str = "[shortened]";
 
-/// On the last memory profile of a process that was killed for lack of memory. Its value is the time, in Unix seconds.
+/// On the last memory profile of a process that was killed for lack of memory. Its value is the time, in RFC 3339.
 pub const OOM_KILL_LABEL: &str = "oom_kill";
 
 /// Weighted, labelled stacks over a span of time.

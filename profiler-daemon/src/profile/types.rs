@@ -111,6 +111,11 @@ impl ProfileType {
         ValueType::new(name, unit)
     }
 
+    /// What its period measures. pprof merges only profiles that agree in this, so memory has the name that Go uses.
+    pub fn period_type(self) -> ValueType {
+        if self.is_snapshot { ValueType::new("space", "bytes") } else { self.value_type() }
+    }
+
     pub fn value_types(self) -> Vec<ValueType> {
         self.columns.as_flattened().iter().map(|(name, unit)| ValueType::new(name, unit)).collect()
     }

@@ -141,9 +141,8 @@ impl Runtimes {
         for mapping in table.process.borrow().space.current() {
             let Some(Code::File(file)) = table.code.get(&mapping.id) else { continue };
             for found in file.elf.iter().flat_map(|elf| &elf.runtimes) {
-                let inside = mapping.range.start.midpoint(mapping.range.end);
-                let Some(elf_address) = file.translate(mapping, inside) else { continue };
-                let (code, bias) = (mapping.range.clone(), inside.wrapping_sub(elf_address));
+                let Some(bias) = file.bias_of(mapping) else { continue };
+                let code = mapping.range.clone();
                 has_found |=
                     self.attach(&table.process, found.walker, Some(MappedBinary { facts: &found.facts, code, bias }));
             }

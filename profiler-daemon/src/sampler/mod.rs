@@ -23,9 +23,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use aya::maps::{MapData, PerCpuArray, RingBuf};
+use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use profiler_common::{
     config::{Counter, Counters, PROGRAM_SLOTS, ProgramSlot, control},
+    heap_records::Watch,
     notice::Notice,
     rate_limiter::WINDOW_NANOS,
     record::KIND_PAGES,
@@ -57,6 +58,7 @@ pub struct Sampler {
     cpus: Cpus,
     heap_probes: Option<HeapProbes>,
     allocations: Option<Allocations>,
+    watched_heaps: Option<HashMap<MapData, u64, [u64; 2]>>,
     walker_loader: WalkerLoader,
     programs: Arc<Mutex<Programs>>,
     samples: RingBuf<MapData>,
@@ -101,7 +103,12 @@ impl Sampler {
             programs.follow_forks()?;
             list_in_scope(&programs.map_array("SCOPE")?, pids)?;
         }
-        if settings.oom_kills {
+        let mut watched_heaps = None;
+        if settings.heap_records {
+            programs.follow_deaths()?;
+            watched_heaps = Some(programs.share_map("WATCHED_HEAPS")?);
+        }
+        if settings.pages || settings.heap_records {
             programs.follow_oom_kills()?;
         }
         if settings.pages {
@@ -126,6 +133,7 @@ impl Sampler {
             cpus: Cpus::open(event_program, settings.event, side_band_bytes, poller.try_clone()?)?,
             heap_probes,
             allocations,
+            watched_heaps,
             walker_loader: WalkerLoader::new(programs.clone(), control.clone()),
             counters,
             control,
@@ -190,6 +198,19 @@ impl Sampler {
 
     pub fn heap_probes(&mut self) -> Option<&mut HeapProbes> {
         self.heap_probes.as_mut()
+    }
+
+    /// Has the kernel copy the list at `list_address` if its process is killed for memory, or in a recording dies at all.
+    pub fn watch_heap(&mut self, image_key: u64, list_address: u64) {
+        let watch: [u64; 2] = bytemuck::cast(Watch { list_address, is_wanted: self.is_recording.into() });
+        // If the table is full, the list as it was last read has to do.
+        let _ = self.watched_heaps.as_mut().map(|heaps| heaps.insert(image_key, watch, 0));
+    }
+
+    /// For a process that has gone.
+    pub fn forget_heap(&mut self, image_key: u64) {
+        // The kernel has usually removed it.
+        let _ = self.watched_heaps.as_mut().map(|heaps| heaps.remove(&image_key));
     }
 
     /// Cleans the kernel's table of allocations, and returns the notices of release that were missed.

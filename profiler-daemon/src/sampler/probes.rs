@@ -3,7 +3,6 @@
 //! The kernel takes tens of milliseconds to remove a probe, and reads the file to place one. So a thread does both.
 
 use std::{
-    collections::HashMap,
     ffi::CString,
     fs::File,
     io,
@@ -44,8 +43,6 @@ pub struct Allocator {
 
 enum Task {
     Place(Allocator),
-    /// For the processes with these PIDs, which have exited.
-    Remove(Vec<u32>),
     Report(Sender<()>),
 }
 
@@ -61,19 +58,18 @@ impl HeapProbes {
         let event_type = event_type.context("probes on allocators need a kernel with CONFIG_UPROBE_EVENTS")?;
         let load = |(role, name)| Ok((role, programs.descriptor_of(name, "the program for allocators")?));
         let programs = PROGRAMS.into_iter().map(load).collect::<Result<_>>()?;
-        let mut placed = Placed { event_type, programs, by_pid: HashMap::new() };
+        let mut placed = Placed { event_type, programs, probes: Vec::new() };
         let (tasks, received) = mpsc::channel();
-        let work = move || received.iter().for_each(|task| placed.carry_out(task));
+        let work = move || {
+            received.iter().for_each(|task| placed.carry_out(task));
+            close_all(placed.probes);
+        };
         let thread = std::thread::Builder::new().name("probes".into()).spawn(work).context("cannot start a thread")?;
         Ok(Self { tasks: Some(tasks), thread: Some(thread) })
     }
 
     pub fn place(&self, allocator: Allocator) {
         self.send(Task::Place(allocator));
-    }
-
-    pub fn remove(&self, exited_pids: Vec<u32>) {
-        self.send(Task::Remove(exited_pids));
     }
 
     /// Waits until all that has been asked for is done.
@@ -106,7 +102,8 @@ struct Placed {
     event_type: u32,
     /// In the order in which their probes are placed, so that no block is sampled whose release could be missed.
     programs: Vec<(Role, OwnedFd)>,
-    by_pid: HashMap<u32, Vec<File>>,
+    /// Those of processes that have exited stay too, since removing one holds up placing another.
+    probes: Vec<File>,
 }
 
 impl Placed {
@@ -118,7 +115,6 @@ impl Placed {
                 }
                 _ => {}
             },
-            Task::Remove(pids) => self.by_pid.retain(|pid, _| !pids.contains(pid)),
             Task::Report(done) => drop(done.send(())),
         }
     }
@@ -143,7 +139,20 @@ impl Placed {
                 probes.push(perf::attach_uprobe(program.as_fd(), self.event_type, &path, point.file_offset, pid)?);
             }
         }
-        self.by_pid.entry(pid).or_default().extend(probes.into_iter().rev());
+        self.probes.extend(probes);
         Ok(())
     }
+}
+
+/// Each close waits for a grace period of the kernel's, and some of the waits can overlap.
+fn close_all(mut probes: Vec<File>) {
+    const MAX_THREADS: usize = 128;
+    let share = probes.len().div_ceil(MAX_THREADS);
+    std::thread::scope(|scope| {
+        while !probes.is_empty() {
+            let own = probes.split_off(probes.len().saturating_sub(share));
+            // If the thread cannot be started, they are closed here.
+            let _ = std::thread::Builder::new().stack_size(64 << 10).spawn_scoped(scope, || drop(own));
+        }
+    });
 }

@@ -28,6 +28,7 @@ use crate::memory::kernel::{KernelSizes, page_bytes};
 const HEAP_UNIT_BYTES: u64 = 4096;
 /// How many threads can be inside an allocator at once.
 const MAX_ALLOCATOR_CALLS: u32 = 4096;
+const MAX_WATCHED_HEAPS: u32 = 4096;
 
 fn object(variant: Variant) -> &'static [u8] {
     match variant {
@@ -117,6 +118,7 @@ impl Programs {
             .map_max_entries("WAITS", if settings.off_cpu { sizes.waiting_threads } else { 1 })
             .map_max_entries("ALLOCATIONS", if settings.samples_memory() { sizes.allocations } else { 1 })
             .map_max_entries("CALLS", if settings.heap_probes { MAX_ALLOCATOR_CALLS } else { 1 })
+            .map_max_entries("WATCHED_HEAPS", if settings.heap_records { MAX_WATCHED_HEAPS } else { 1 })
             .load(object(choice.variant))
             .map_err(|error| explain("create the eBPF maps", error.into()))?;
         let has_resume_tracepoint = settings.off_cpu && kernel.btf.tracepoint_arguments("sched_exit_tp").is_some();
@@ -199,6 +201,11 @@ impl Programs {
     pub fn follow_oom_kills(&mut self) -> Result<()> {
         self.follow("on_signal", "signal_generate", "signals")?;
         self.follow("on_victim", "mark_victim", "kills for memory")
+    }
+
+    /// Has dying processes copy the records of their heaps.
+    pub fn follow_deaths(&mut self) -> Result<()> {
+        self.follow("on_delivery", "signal_deliver", "the death of processes")
     }
 
     /// Starts or stops sampling new pages. Those that have been sampled are followed either way.

@@ -22,8 +22,8 @@ pub struct Settings {
     pub pages: bool,
     /// Whether probes may be placed on allocators. It excludes `pages`.
     pub heap_probes: bool,
-    /// Whether to report the processes that are killed for lack of memory.
-    pub oom_kills: bool,
+    /// Whether the heaps' own records may be copied out of dying processes.
+    pub heap_records: bool,
     /// Whether each event's sample is to say which thread it is of.
     pub numbers_threads: bool,
     /// A recording has nothing to average over, so it takes more samples of memory than the daemon does.

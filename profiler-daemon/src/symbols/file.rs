@@ -70,6 +70,16 @@ impl File {
         }
     }
 
+    /// What to add to an ELF address of the code in `mapping` to get its run-time address.
+    pub fn bias_of(&self, mapping: &Mapping) -> Option<u64> {
+        // The record of a program's first mapping has the length of all its segments, so the middle may not be code.
+        let segments = self.elf.iter().flat_map(|elf| &elf.identity.segments);
+        let starts = segments.map(|segment| segment.file_offset.wrapping_sub(mapping.to_offset));
+        let mut addresses = [mapping.range.start.midpoint(mapping.range.end)].into_iter().chain(starts);
+        let bias = |address: u64| Some(address.wrapping_sub(self.translate(mapping, address)?));
+        addresses.find_map(|address| bias(address).filter(|_| mapping.range.contains(&address)))
+    }
+
     /// Whether `mapping` lies after all the ELF file's own code, as the assemblies in a single-file .NET program do.
     pub(super) fn is_appended(&self, mapping: &Mapping) -> bool {
         let offset = mapping.range.start.wrapping_add(mapping.to_offset);

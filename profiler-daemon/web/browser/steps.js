@@ -174,7 +174,7 @@ async function signIn(page) {
   }
   await page.locator("#top td", { hasText: /^hot$/ }).waitFor();
   await page.locator("#plot", { hasText: "history is off" }).waitFor();
-  assert.deepEqual(await page.locator("#type option").allTextContents(), ["CPU", "Off-CPU"]);
+  assert.deepEqual(await page.locator("#type option").allTextContents(), ["CPU", "Off-CPU", "Resident memory", "Heap"]);
   await page.locator("#summary", { hasText: /of CPU.*cores on average/ }).waitFor();
   await page.getByLabel("Profile type").selectOption({ label: "Off-CPU" });
   await page.getByRole("button", { name: "Show the CPU profile" }).click();
@@ -183,8 +183,18 @@ async function signIn(page) {
   assert(!page.url().includes(given.token));
 }
 
+/** @param {Page} page */
+async function findLeak(page) {
+  await click(page, "victim was killed for lack of memory");
+  await page.locator("#summary", { hasText: /MiB resident/ }).waitFor();
+  await page.locator("#top td", { hasText: /^leak$/ }).waitFor();
+  assert.match(await page.locator("#match").inputValue(), /^{oom_kill="20/);
+}
+
 if (process.argv[2] === "signIn") {
   await withPage(given.url, signIn);
+} else if (process.argv[2] === "findLeak") {
+  await withPage(given.url, findLeak);
 } else {
   await withPage(`${given.url}#since=${given.start}&until=${given.end}`, async (page) => {
     for (const step of [pickRangeAndFilter, zoomAndSearch, compare, explainWhatIsMissing, openSavedFiles])

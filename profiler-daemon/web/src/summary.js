@@ -24,7 +24,7 @@ export function showSummary(profile) {
     byId("summary"),
     fact(amount(total, unit), type?.caption ?? valueName.replaceAll("_", " ")),
     isCpuTime && json.duration_seconds > 0 && fact(rounded(total / 1e9 / json.duration_seconds), "cores on average"),
-    valueName !== "samples" && count > 0 && fact(amount(count, "count"), "samples"),
+    valueName !== "samples" && !type?.snapshot && count > 0 && fact(amount(count, "count"), "samples"),
     profile.compared && fact(growth(total, baseTotal), "against the baseline", trend(total - baseTotal)),
     covered && el("span", {}, showSpan(covered), baseCovered && ` against ${showSpan(baseCovered)}`),
     ...[...comments].map((comment) => el("i", {}, comment)),

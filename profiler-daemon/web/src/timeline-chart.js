@@ -12,8 +12,9 @@ import { amount, rounded } from "./units.js";
 /**
  * The answer of `/api/v1/timeline`. A value is null where nothing was recorded.
  * @typedef {{name: string, values: (number | null)[]}} Series
+ * @typedef {{time: string, service: string, type: string}} OomKill
  * @typedef {{from: number, to: number, step_seconds: number, unit: string, times: number[], series: Series[],
- *   types: ProfileType[]}} Steps
+ *   types: ProfileType[], oom_kills: OomKill[]}} Steps
  */
 
 /** The name under which the daemon sums the series beyond its limit. */

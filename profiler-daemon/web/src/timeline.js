@@ -12,7 +12,7 @@ import { amount } from "./units.js";
 
 /** @import { Side } from "./ranges.js" */
 /** @import { Span } from "./time.js" */
-/** @import { Steps } from "./timeline-chart.js" */
+/** @import { OomKill, Steps } from "./timeline-chart.js" */
 
 /** @type {Side[]} */
 const SIDES = ["baseline", "current"];
@@ -77,7 +77,8 @@ export class Timeline {
       return fill(this.#plot, el("p", {}, error?.message ?? (steps && "Nothing was recorded in this time.")));
     }
     const mostTicks = this.#plot.clientWidth / PIXELS_A_TICK || 8;
-    fill(this.#plot, ...this.#chart.draw(mostTicks), this.#bands.baseline, this.#bands.current);
+    const kills = this.#chart.steps.oom_kills.map(newKillMark.bind(undefined, this.#chart));
+    fill(this.#plot, ...this.#chart.draw(mostTicks), this.#bands.baseline, this.#bands.current, ...kills);
     const entries = this.#chart.series.map(({ name, color, isRest }) => {
       if (isRest) return el("span", {}, swatch(color), name);
       const onclick = () =>
@@ -153,6 +154,25 @@ export class Timeline {
     const until = Math.ceil(2 * to - from);
     update({ since: String(Math.floor(2 * from - to)), until: until < Date.now() / 1000 ? String(until) : "now" });
   }
+}
+
+/** It opens the process's last memory profile. @param {Chart} chart @param {OomKill} kill */
+function newKillMark(chart, { time, service, type }) {
+  const title = `${service} was killed for lack of memory`;
+  const match = withMatcher("", { name: "oom_kill", operator: "=", value: time });
+  return el(
+    "button",
+    {
+      className: "kill",
+      title,
+      ariaLabel: title,
+      style: `left: ${100 * chart.share(Date.parse(time) / 1000)}%`,
+      // The plot would start a drag.
+      onpointerdown: (/** @type {PointerEvent} */ event) => event.stopPropagation(),
+      onclick: () => update({ type, value: "", match, from: time, to: time, base_from: "", base_to: "" }),
+    },
+    "OOM",
+  );
 }
 
 /** Its label moves it, and its edges resize it. @param {Side} side */

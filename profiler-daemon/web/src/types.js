@@ -7,6 +7,7 @@
  * @property {string} caption The words after a total, as in "3 s of CPU".
  * @property {string} value The name of its default value.
  * @property {string} timeline_unit
+ * @property {boolean} snapshot Whether a profile describes one moment.
  */
 
 /** The default type comes first. The list is empty until the first answer arrives. @type {ProfileType[]} */

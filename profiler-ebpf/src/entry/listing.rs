@@ -2,12 +2,7 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{
-    EbpfContext,
-    macros::{map, raw_tracepoint},
-    maps::Array,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::{macros::map, maps::Array};
 use profiler_common::{
     config::{Counter, ProgramSlot, control},
     listing::{self, ListedThread},
@@ -64,9 +59,10 @@ extern "C" fn list_tasks(context: *mut c_void) -> u32 {
 
 /// The daemon runs it by itself, with a listed thread's task, ID and switches, once it has read the stack. Returns
 /// whether the thread has not run since the listing. If so, the end of its wait will come as a notice.
-#[raw_tracepoint]
-pub fn keep_wait(context: RawTracePointContext) -> u32 {
-    let argument = |index| context_word(context.as_ptr(), index);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+extern "C" fn keep_wait(context: *mut c_void) -> u32 {
+    let argument = |index| context_word(context, index);
     let (task, tid) = (Task(argument(0)), argument(1) as u32);
     if task.kernel_tid() != tid || is_on_cpu(task) || switches(task) != argument(2) {
         return 0;

@@ -3,6 +3,8 @@
 //! Page faults would not do: they have no size, miss populated mappings, and say nothing of when a page is given back.
 //! Here a page is the same page after `mremap`, and is freed in one place whatever the reason.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointContext};
 use profiler_common::{
     allocation::{UNCHECKED, page_use},
@@ -53,9 +55,10 @@ pub fn on_page_free(context: RawTracePointContext) -> u32 {
 
 /// The daemon runs it by itself, with a sample's key and time, and whether this is the last time that it asks. Returns
 /// one of [`page_use`].
-#[raw_tracepoint]
-pub fn check_pages(context: RawTracePointContext) -> u32 {
-    let argument = |index| context_word(context.as_ptr(), index);
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+extern "C" fn check_pages(context: *mut c_void) -> u32 {
+    let argument = |index| context_word(context, index);
     let Some(allocation) = allocations::find(argument(0)).filter(|found| found.time == argument(1)) else {
         return page_use::FOLLOWED;
     };

@@ -16,6 +16,7 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use profiler_common::{
     config::{Counter, ProgramSlot},
+    opaque,
     record::{KIND_PREFETCH, MAX_COPY_PAGES},
     unwind::End,
 };
@@ -64,6 +65,16 @@ pub fn send_record<T>(record: &T, slot: ProgramSlot) {
     if SAMPLES.output::<T>(record, flags.into()).is_err() {
         count(slot, Counter::NoticeLost);
     }
+}
+
+/// Sends up to `bytes` of `record`, unless that would take the space that is kept for samples.
+#[inline(always)]
+pub fn send_if_spare<T>(record: &T, bytes: usize) -> bool {
+    let (start, bytes) = (core::ptr::from_ref(record).cast_mut().cast(), opaque(bytes).min(size_of::<T>()) as u64);
+    let unread_bytes = SAMPLES.query(BPF_RB_AVAIL_DATA.into());
+    // SAFETY: the helper reads no more than `record` has.
+    unread_bytes < config!(ring_bytes) / 4 * 3
+        && unsafe { helper::bpf_ringbuf_output(ring(), start, bytes, BPF_RB_NO_WAKEUP.into()) } == 0
 }
 
 /// Whether the daemon, with all registers and the latest mappings, may get further than a walk that came to `end`.

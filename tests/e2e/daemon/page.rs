@@ -1,8 +1,6 @@
 //! The web page in headless Chromium, against a live daemon. The steps are in `profiler-daemon/web/browser/steps.js`.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use profiler_tests::{Cgroup, Daemon, Outcome, Scratch, repository, try_get};
+use profiler_tests::{Cgroup, Daemon, Outcome, Scratch, repository, try_get, unix_seconds};
 use serde_json::{Value, json};
 
 /// A function's name, and a process's, that would run if they became markup.
@@ -15,10 +13,6 @@ fn browse(scratch: &Scratch, scenario: &str, given: &Value) {
     node.arg(repository().join("profiler-daemon/web/browser/steps.js")).arg(scenario).arg(given.to_string());
     let Outcome { status, stdout, stderr } = Outcome::of(&mut node);
     assert!(status.success(), "{scenario} ended with {status}\n{stdout}{stderr}");
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
 #[test]
@@ -34,17 +28,17 @@ fn a_regression_is_found_and_names_stay_text() {
     let session = top.child("session-1.scope");
     let daemon = Daemon::builder(&scratch).config("frequency = 499\ncpu_ceiling_percent = 0").start();
     daemon.wait_rounds(2);
-    let start = now();
+    let start = unix_seconds();
     daemon.sh(&session.script(&format!("./shop 0; './{MARKUP_COMM}' 300; ./stripped 200")));
     // A range takes in every round that it touches, so idle rounds lie on both sides of the release.
     daemon.wait_rounds(3);
-    let release = now();
+    let release = unix_seconds();
     daemon.wait_rounds(3);
     daemon.sh(&session.script("./shop 100"));
     daemon.wait_rounds(2);
 
     let given = json!({
-        "url": daemon.url("/"), "start": start, "release": release, "end": now(),
+        "url": daemon.url("/"), "start": start, "release": release, "end": unix_seconds(),
         "markupFunction": MARKUP_FUNCTION, "markupComm": MARKUP_COMM,
     });
     browse(&scratch, "investigate", &given);
@@ -60,4 +54,22 @@ fn a_daemon_with_a_token_and_no_history_shows_its_last_round() {
     assert_eq!(try_get(&daemon.url("/api/v1/profile"), &[]).unwrap().status, 401);
     let _program = daemon.spawn("exec ./chain 1000000");
     browse(&scratch, "signIn", &json!({"url": daemon.url("/"), "token": "open-sesame"}));
+}
+
+/// A real kill for memory is tested in a guest. Here a static label stands in for the one that it leaves.
+#[test]
+fn the_mark_of_a_kill_for_memory_leads_to_the_leak() {
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 $PROGRAMS/memory/leak.c -o victim");
+    let top = Cgroup::in_each_version().remove(0);
+    let session = top.child("session-1.scope");
+    let config = r#"memory = ["resident"]
+        include = ['{comm="victim"}']"#;
+    let daemon = Daemon::builder(&scratch).config(config).start();
+    let _program = daemon.spawn(&session.script("exec ./victim and stay"));
+    daemon.wait_until("the leak", |daemon| daemon.profile("type=resident").count("leak") > 150 << 20);
+    let time = scratch.sh("date -u -d '3 seconds' +%FT%TZ");
+    daemon.reload(&format!("{config}\nlabels.oom_kill = '{}'", time.trim()));
+    daemon.wait_until("the mark", |daemon| daemon.get("/api/v1/timeline").ok().json()["oom_kills"].get(0).is_some());
+    browse(&scratch, "findLeak", &json!({"url": daemon.url("/")}));
 }

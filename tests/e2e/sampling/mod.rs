@@ -11,6 +11,7 @@ mod java;
 mod jit;
 mod kernels;
 mod labels;
+mod memory;
 mod names;
 mod node;
 mod off_cpu;
@@ -22,4 +23,5 @@ mod record;
 mod sandbox;
 #[cfg(feature = "full")]
 mod soak;
+mod stuck;
 mod unwind;

@@ -1,6 +1,8 @@
-/* Leaks 200 MiB in one function, while another allocates and frees ten times as much. */
+/* Leaks 200 MiB in one function, while another allocates and frees ten times as much. With an argument, it only
+   leaks, and with two it then stays. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include "../spin.h"
 
 enum { MIB = 1 << 20 };
@@ -17,10 +19,10 @@ KEEP void churn(void) {
     sink++;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     for (int i = 0; i < 200; i++) {
         leak();
-        if (i % 4 == 0) churn();
+        if (i % 4 == 0 && argc == 1) churn();
     }
-    return 0;
+    return argc > 2 ? pause() : 0;
 }

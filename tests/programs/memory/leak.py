@@ -3,14 +3,14 @@
 import os
 
 MIB = 1 << 20
-kept = []
+kept: list[bytes] = []
 
 
-def leak():
+def leak() -> None:
     kept.extend(b"x" * (MIB // 16) for _ in range(16))
 
 
-def churn():
+def churn() -> int:
     return len(b"y" * (40 * MIB))
 
 

@@ -7,21 +7,21 @@ import time
 left, right, both = threading.Lock(), threading.Lock(), threading.Barrier(3)
 
 
-def take_left():
+def take_left() -> None:
     left.acquire()
 
 
-def take_right():
+def take_right() -> None:
     right.acquire()
 
 
-def first():
+def first() -> None:
     take_left()
     both.wait()
     take_right()
 
 
-def second():
+def second() -> None:
     take_right()
     both.wait()
     take_left()

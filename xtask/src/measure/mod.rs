@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod cgroup;
+pub mod memory;
 mod meter;
 mod prepared;
 mod profilers;

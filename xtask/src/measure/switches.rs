@@ -17,7 +17,7 @@ const OFFCPUTIME: &str = r#"tracepoint:sched:sched_switch {
     if ($since) { @waited[@kernel[args->next_pid], @user[args->next_pid]] = sum(nsecs - $since); delete(@since[args->next_pid]); }
 }"#;
 /// bpftrace needs tracefs, so this mounts it in bpftrace's own mount namespace.
-const WITH_TRACEFS: &str = r#"mount -t tracefs none /sys/kernel/tracing 2>/dev/null; mount -t debugfs none /sys/kernel/debug 2>/dev/null; exec "$@""#;
+pub(super) const WITH_TRACEFS: &str = r#"mount -t tracefs none /sys/kernel/tracing 2>/dev/null; mount -t debugfs none /sys/kernel/debug 2>/dev/null; exec "$@""#;
 
 #[derive(clap::Args)]
 pub struct Args {

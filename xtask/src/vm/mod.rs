@@ -17,7 +17,7 @@ use crate::shell::{announce, command};
 use crate::tools::Tier;
 use machine::{ARM64, Machine, X86_64};
 
-const MODULES: [&str; 4] = ["machine::", "lockdown::", "systemd::", "runtimes::"];
+const MODULES: [&str; 5] = ["machine::", "memory::", "lockdown::", "systemd::", "runtimes::"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -95,7 +95,7 @@ impl Guest {
         match (self.has_runtimes(), self.has_systemd()) {
             (true, _) => &["runtimes::"],
             (false, true) => &["systemd::"],
-            (false, false) => &["machine::", "lockdown::"],
+            (false, false) => &["machine::", "memory::", "lockdown::"],
         }
     }
 
@@ -115,10 +115,10 @@ pub fn run(args: Args) -> Result<()> {
 
 pub fn test(tier: Tier) -> Result<()> {
     match tier {
-        // The systemd guest covers the modern programs on 6.1, except for what these two checks do.
+        // The systemd guest covers the modern programs on 6.1, except for what these checks do.
         Tier::Ordinary => check_all([
             (Guest::Linux5_10, None),
-            (Guest::Linux6_1, Some("doctor_passes kernel_threads")),
+            (Guest::Linux6_1, Some("doctor_passes kernel_threads probes_on_an_allocator")),
             (Guest::Systemd, Some("systemd::kinds::")),
         ]),
         Tier::Full => check_all(Guest::value_variants().iter().map(|guest| (*guest, None))),

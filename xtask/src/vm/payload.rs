@@ -17,6 +17,8 @@ use crate::tools::Tier;
 const PROGRAMS: &[(&str, &str)] = &[
     ("chain", "chain.c -fomit-frame-pointer"),
     ("chain-fp", "chain.c -fno-omit-frame-pointer"),
+    ("deadlock", "stuck/deadlock.c -pthread"),
+    ("leak", "memory/leak.c"),
     ("jit", "runtimes/jit.c -fno-omit-frame-pointer"),
     ("shapes", "shapes.c -fomit-frame-pointer"),
     ("stripped", "chain.c -g -DHOT=hot_stripped"),
@@ -56,6 +58,10 @@ pub fn initramfs(
     {
         command(&format!("{}-linux-gnu-objcopy {step}", machine.name)).current_dir(&guest).run()?;
     }
+    install::go()?;
+    let mut go = command("go build -ldflags=-s -o");
+    go.arg(guest.join("goleak")).arg(sources.join("memory/goleak/main.go")).env("GOARCH", machine.debian);
+    go.env("CGO_ENABLED", "0").env("GOCACHE", target("go-cache")).run()?;
     if with_runtimes {
         add_managed_programs(machine, &guest)?;
     }

@@ -67,8 +67,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         && need("sampling", sample_ourselves(options.clone()));
     if works {
         want("walkers", load_walkers(&options));
-        let off_cpu = Collector::start(Options { off_cpu: true, ..options }, &mut Registry::default(), Box::new(drop));
-        want("off-CPU", off_cpu.map(|_| "the programs load".into()));
+        let load = |options| Collector::start(options, &mut Registry::default(), Box::new(drop));
+        want("off-CPU", load(Options { off_cpu: true, ..options.clone() }).map(|_| "the programs load".into()));
+        want("memory", load(Options { resident: true, heap: true, ..options }).map(|_| "the programs load".into()));
     }
     if let Some(pid) = args.pid.filter(|_| works) {
         process::check(pid, &mut start_helpers()?.0)?;

@@ -45,7 +45,11 @@ pub fn files_for(command: &[OsString]) -> Vec<PathBuf> {
 
 fn libraries_of(program: &Path) -> Vec<PathBuf> {
     let listed = Command::new("ldd").arg("--").arg(program).stdin(Stdio::null()).output();
-    let text = listed.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+    let Some(listed) = listed.ok().filter(|listed| listed.status.success()) else {
+        // glibc's `ldd` fails on a program for musl, whose loader is its whole C library.
+        return vec![format!("/lib/ld-musl-{}.so.1", env::consts::ARCH).into()];
+    };
+    let text = String::from_utf8_lossy(&listed.stdout);
     let path = |line: &str| Some(line.rsplit(" => ").next()?.rsplit_once(" (0x")?.0.trim_start().into());
     text.lines().filter_map(path).collect()
 }

@@ -109,13 +109,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ),
     }
     let ending = runtime.block_on(wait(&mut signals, child.as_mut(), args.duration, &options, &metrics));
+    let end_round = || {
+        collector.begin_to_stop();
+        rounds.recv().context("the collector ended without a profile")
+    };
     // A snapshot is of what the command holds while it runs, and not of what is left after its clean-up.
-    let mut collector = Some(collector);
-    drop(collector.take_if(|_| profile_type.is_snapshot));
+    let snapshot = profile_type.is_snapshot.then(end_round);
     let status = runtime.block_on(finish(&mut signals, child.as_mut(), ending));
-    drop(collector);
+    let round = snapshot.unwrap_or_else(end_round)?;
+    // Probes take seconds to remove, and the profile is written meanwhile.
+    let _stopping = options.heap.then_some(collector);
 
-    let round = rounds.recv().context("the collector ended without a profile")?;
     let mut profile = Cow::Borrowed(round.get(profile_type).context("the collector ended without a profile")?);
     column.into_iter().for_each(|column| profile.to_mut().default_value = column);
     let profile: &Profile = &profile;

@@ -4,6 +4,7 @@
 //! a record of its own, for its labels and its stack, and leads to requests for the helpers.
 
 mod dump;
+mod go_heaps;
 mod processes;
 mod schedule;
 mod threads;
@@ -16,11 +17,12 @@ use profiler_common::{listing, listing::ListedThread, notice::Notice, record::He
 
 use self::{
     dump::Dump,
+    go_heaps::{GoHeaps, WatchChange},
     processes::{GoQuestion, Processes},
     schedule::{Occasion, Schedule},
     threads::Threads,
     waits::KeptWaits,
-    work::{Finding, Inbox, ThreadRead, frames_in},
+    work::{Finding, Inbox, ThreadRead},
 };
 pub use self::{
     dump::{GOROUTINES_LABEL, STATE_LABEL, THREAD_LABEL},
@@ -32,7 +34,7 @@ use super::{
     options::Options,
     resolver::Need,
     rounds::Rounds,
-    stacks::{Frames, KeptSample, StackTable},
+    stacks::{KeptSample, StackTable},
 };
 use crate::{
     clock::{self, Time},
@@ -53,6 +55,7 @@ pub struct Census {
     schedule: Schedule,
     inbox: Inbox,
     processes: Processes,
+    go_heaps: GoHeaps,
     threads: Threads,
     /// The threads whose stacks have been read, until the kernel confirms that they have not run.
     unconfirmed: Vec<(Rc<ThreadRead>, KeptSample, End)>,
@@ -93,6 +96,7 @@ impl Census {
             schedule,
             inbox,
             processes,
+            go_heaps: GoHeaps::default(),
             threads,
             unconfirmed,
             stacks,
@@ -210,15 +214,9 @@ impl Census {
                 Finding::AnonymousBytes(all) => {
                     all.into_iter().for_each(|(key, bytes)| holdings.set_anonymous_bytes(key, bytes))
                 }
-                Finding::GoHeap { image_key, file, heap } => {
-                    let frames: Vec<_> = heap.stacks.iter().map(|(stack, _)| frames_in(&file, stack)).collect();
-                    let stacks = frames.iter().zip(&heap.stacks).map(|(user, (stack, values))| {
-                        (Frames { kernel: &[], user, is_truncated: stack.is_truncated, time: 0 }, *values)
-                    });
-                    self.metrics
-                        .detail_dropped
-                        .of("callers")
-                        .inc_by(holdings.set_heap_records(image_key, stacks, symbols));
+                Finding::GoHeap { image_key, file, program, heap } => {
+                    let cut = self.go_heaps.take_read(image_key, file, program, &heap, holdings, symbols);
+                    self.metrics.detail_dropped.of("callers").inc_by(cut);
                 }
                 Finding::Goroutines { file, groups } => {
                     if let Some(dump) = &mut self.dump {
@@ -316,18 +314,23 @@ impl Census {
         self.processes.note_searched(pid, file)
     }
 
-    pub fn take_allocators(&mut self) -> Vec<Allocator> {
-        std::mem::take(&mut self.allocators)
+    /// Takes one of the records that the kernel has copied out of a dying process.
+    pub fn take_heap_record(&mut self, record: &RawSample, holdings: &mut Holdings, symbols: &mut SymbolCache) {
+        self.metrics.detail_dropped.of("callers").inc_by(self.go_heaps.take_copied(record, holdings, symbols));
     }
 
-    /// The PIDs of the processes that may have probes, and have exited since the last call.
-    pub fn take_exited(&mut self) -> Vec<u32> {
-        self.processes.forget_exited()
+    pub fn take_watch_changes(&mut self) -> Vec<WatchChange> {
+        self.go_heaps.take_changes()
+    }
+
+    pub fn take_allocators(&mut self) -> Vec<Allocator> {
+        std::mem::take(&mut self.allocators)
     }
 
     /// Forgets what has not been used since the last call.
     pub fn clean(&mut self, symbols: &mut SymbolCache) {
         self.processes.clean();
+        self.go_heaps.clean();
         if self.dump.is_none() {
             let unconfirmed = self.unconfirmed.iter_mut().map(|(_, sample, _)| &mut sample.stack);
             self.stacks.retain(self.waits.stack_ids().chain(unconfirmed), symbols);

@@ -19,6 +19,8 @@ use crate::{
     symbols::{self, Code, File},
 };
 
+/// The kernel takes over a second to remove the probes of each.
+const MAX_PROBED_PROCESSES: usize = 32;
 const GO_SAMPLING_IS_OFF: &str = "A Go program takes no samples of its heap: have it import runtime/pprof or \
     net/http/pprof, and leave runtime.MemProfileRate above 0. --memory resident needs neither.";
 const GO_IS_UNKNOWN: &str = "A Go program's runtime was not recognised, so its heap and goroutines are not read.";
@@ -90,6 +92,11 @@ impl Processes {
     /// Has the parser search those of the process's files that are new.
     pub fn find_allocators(&mut self, it: &Resolution, inbox: &Inbox) {
         let (process, services) = (it.table.process.borrow(), it.resolver.runtimes().services(&it.table.process));
+        if self.searched_files.len() >= MAX_PROBED_PROCESSES && !self.searched_files.contains_key(&process.pid) {
+            return services.hint(&format!(
+                "Only the first {MAX_PROBED_PROCESSES} processes got probes on their allocators: choose some with --pid."
+            ));
+        }
         for mapping in process.space.current() {
             let Backing::File { device, inode, .. } = *mapping.backing else { continue };
             if !self.note_searched(process.pid, (device, inode)) {
@@ -110,11 +117,6 @@ impl Processes {
         self.searched_files.entry(pid).or_default().insert(file)
     }
 
-    /// Forgets the processes that have exited, and returns their PIDs.
-    pub fn forget_exited(&mut self) -> Vec<u32> {
-        self.searched_files.extract_if(|pid, _| crate::process::has_exited(*pid)).map(|(pid, _)| pid).collect()
-    }
-
     pub fn clean(&mut self) {
         let used = std::mem::take(&mut self.used_binaries);
         self.go_variables.borrow_mut().retain(|key, _| used.contains(key));
@@ -127,10 +129,7 @@ fn program_of(it: &mut Resolution) -> Result<Option<(Rc<File>, u64)>, Need> {
     let process = shared.borrow();
     let Some(mapping) = process.space.current().iter().find(|mapping| process.is_exe(mapping)) else { return Ok(None) };
     match it.symbols.code_of(it.table, mapping, it.sample.header.time) {
-        Ok(Code::File(file)) if file.elf.is_some() => {
-            let inside = mapping.range.start.midpoint(mapping.range.end);
-            Ok(file.translate(mapping, inside).map(|elf_address| (file, inside.wrapping_sub(elf_address))))
-        }
+        Ok(Code::File(file)) if file.elf.is_some() => Ok(file.bias_of(mapping).map(|bias| (file, bias))),
         Err(question) if it.may_wait => Err(Need::File { mapping_id: mapping.id, question }),
         _ => Ok(None),
     }
@@ -153,12 +152,12 @@ impl GoRead {
         let (program, metrics) = (go::Program { variables, bias }, services.metrics());
         let deliver = move |finding| inbox.borrow_mut().push((finding, Some(ticket)));
         match question {
+            GoQuestion::Heap if program.variables.sampling_bytes.is_none() => metrics.hint_once(GO_IS_UNKNOWN),
             GoQuestion::Heap => {
-                services.read_memory::<Option<go::Heap>>(&Inquiry::GoHeap(program), move |heap| match heap {
-                    Ok(Some(heap)) if heap.is_off => metrics.hint_once(GO_SAMPLING_IS_OFF),
-                    Ok(Some(heap)) => deliver(Finding::GoHeap { image_key, file, heap }),
-                    Ok(None) => metrics.hint_once(GO_IS_UNKNOWN),
-                    Err(_) => {}
+                services.read_memory::<Option<go::Heap>>(&Inquiry::GoHeap(program.clone()), move |heap| match heap {
+                    Ok(Some(heap)) if heap.sampling_bytes == 0 => metrics.hint_once(GO_SAMPLING_IS_OFF),
+                    Ok(Some(heap)) => deliver(Finding::GoHeap { image_key, file, program, heap }),
+                    _ => {}
                 })
             }
             GoQuestion::Goroutines => services.read_memory(&Inquiry::Goroutines(program), move |groups| match groups {

@@ -47,6 +47,7 @@ pub enum Finding {
     GoHeap {
         image_key: u64,
         file: Rc<File>,
+        program: go::Program,
         heap: go::Heap,
     },
     Goroutines {

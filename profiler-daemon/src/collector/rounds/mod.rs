@@ -258,8 +258,13 @@ impl Rounds {
         let period =
             if self.event == Event::CpuClock { 1_000_000_000 / i64::from(self.frequency_hz.max(1)) } else { 1 };
         let value_types = vec![ValueType::new("samples", "count"), ValueType::new(name, unit)];
-        let spec = |it: &ProfileType| ProfileSpec { profile_type: *it, value_types: it.value_types(), period: 1 };
-        let event = ProfileSpec { profile_type: ProfileType::CPU, value_types, period };
+        let spec = |it: &ProfileType| ProfileSpec {
+            profile_type: *it,
+            value_types: it.value_types(),
+            period: (it.period_type(), 1),
+        };
+        let event =
+            ProfileSpec { profile_type: ProfileType::CPU, value_types, period: (ValueType::new(name, unit), period) };
         [event].into_iter().chain(self.other_types.iter().map(spec)).collect()
     }
 }

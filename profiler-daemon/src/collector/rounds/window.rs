@@ -36,8 +36,8 @@ pub struct ProfileSpec {
     pub profile_type: ProfileType,
     /// The last is the default.
     pub value_types: Vec<ValueType>,
-    /// How much of that lies between two samples.
-    pub period: i64,
+    /// What lies between two samples.
+    pub period: (ValueType, i64),
 }
 
 impl Window {
@@ -89,7 +89,7 @@ impl Window {
             let header = Profile {
                 value_types: spec.value_types.clone(),
                 default_value: spec.value_types.len().saturating_sub(1),
-                period: spec.value_types.last().map(|default| (default.clone(), spec.period)),
+                period: Some(spec.period.clone()),
                 comments: self.comments.clone(),
                 start_nanos: clock::to_unix(self.start),
                 duration_nanos: self.end.saturating_sub(self.start) as i64,

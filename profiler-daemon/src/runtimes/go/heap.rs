@@ -2,6 +2,7 @@
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use profiler_common::heap_records::{COUNTER_WORDS, HEADER_WORDS, MAX_RECORD_WORDS, RecordHeader};
 use serde::{Deserialize, Serialize};
 
 use super::{Program, Stack};
@@ -10,19 +11,21 @@ use crate::runtimes::jit::Reader;
 const MEMORY_RECORD: u64 = 1;
 /// The runtime keeps 32 frames before Go 1.23, and then 128 unless told otherwise.
 const FEWEST_FRAMES_KEPT: usize = 32;
-const MAX_FRAMES: u64 = 1100;
-const MAX_RECORDS: usize = 120_000;
+const MAX_RECORDS: usize = 100_000;
 /// Of all stacks together. Further stacks are summed under one without frames.
 const MAX_ANSWER_FRAMES: usize = 300_000;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Heap {
-    /// Whether the program takes no samples.
-    pub is_off: bool,
-    /// Each stack's objects and bytes that were allocated, then those in use. A stack has an address for each inlined
-    /// call too.
-    pub stacks: Vec<(Stack, [u64; 4])>,
+    /// The mean between two samples. 0 if the program takes none.
+    pub sampling_bytes: u64,
+    /// Where the process points to its first record, once it has one.
+    pub list_address: Option<u64>,
+    pub stacks: Stacks,
 }
+
+/// Each stack's objects and bytes that were allocated, then those in use. A stack has an address for each inlined call.
+pub type Stacks = Vec<(Stack, [u64; 4])>;
 
 /// The objects that were allocated and freed, then their bytes.
 type Counters = [u64; 4];
@@ -31,9 +34,8 @@ type Counters = [u64; 4];
 struct Record {
     next: u64,
     return_addresses: Vec<u64>,
-    /// As of the last collection whose sweep has finished.
-    published: Counters,
-    pending: [Counters; 3],
+    /// The first are published: they are as of the last collection whose sweep has finished. The others are pending.
+    counters: [Counters; 4],
 }
 
 /// Go's profiles leave these out at the leaf.
@@ -41,38 +43,65 @@ pub fn is_runtime_function(name: &str) -> bool {
     name.starts_with("runtime.") || name.starts_with("internal/runtime/")
 }
 
+/// `None` if the runtime is not as expected, or the process has exited.
 pub fn read(program: &Program, memory: &Reader) -> Option<Heap> {
-    let rate: u64 = memory.at(program.address(program.variables.sampling_bytes?), 0u64)?;
-    let first_record = |candidate: &u64| Record::read(memory.pointer(program.address(*candidate), 0u64)?, memory);
-    let first = program.variables.heap_records.iter().find_map(first_record);
+    let sampling_bytes = memory.at(program.address(program.variables.sampling_bytes?), 0u64)?;
+    let candidates = program.variables.heap_records.iter().map(|candidate| program.address(*candidate));
+    let first = |list: u64| Some((list, Record::read(memory.pointer(list, 0u64)?, memory)?));
+    let (list_address, first) = candidates.into_iter().find_map(first).unzip();
+    let (mut count, mut next) = (0, 0);
+    let records = std::iter::successors(first, |record| Record::read(record.next, memory)).take(MAX_RECORDS);
+    let stacks =
+        sum(program, records.inspect(|record| (count, next) = (count + 1, record.next)), sampling_bytes, false);
+    // Without a first record, the process may have exited just then.
+    let is_alive = || memory.at::<u64>(program.address(program.variables.sampling_bytes?), 0u64);
+    let is_whole = count == MAX_RECORDS || next == 0 && is_alive().is_some();
+    is_whole.then_some(Heap { sampling_bytes, list_address, stacks })
+}
+
+/// The same as [`read`] gives, from records that the kernel has copied. For a process that was killed for its memory,
+/// what it has allocated since the last collection counts too.
+pub fn stacks_of_copy(
+    program: &Program,
+    records: &[Vec<u64>],
+    sampling_bytes: u64,
+    was_killed: bool,
+) -> Option<Stacks> {
+    let records: Vec<_> = records.iter().map(|words| Record::parse(words)).collect::<Option<_>>()?;
+    Some(sum(program, records.into_iter(), sampling_bytes, was_killed))
+}
+
+fn sum(program: &Program, records: impl Iterator<Item = Record>, rate: u64, with_pending: bool) -> Stacks {
     // Until the first collection nothing is published, and the runtime shows what is pending.
     let (mut published, mut all) = (Sums::default(), Sums::default());
-    for record in std::iter::successors(first, |record| Record::read(record.next, memory)).take(MAX_RECORDS) {
-        if record.published != Counters::default() {
-            published.add(program, &record, record.published, rate);
+    for record in records {
+        if record.counters[0] != Counters::default() && !with_pending {
+            published.add(program, &record, record.counters[0], rate);
         } else if published.by_stack.is_empty() {
-            let total = |index: usize| record.pending.iter().fold(0, |sum: u64, it| sum.saturating_add(it[index]));
+            let total = |index: usize| record.counters.iter().fold(0, |sum: u64, it| sum.saturating_add(it[index]));
             all.add(program, &record, std::array::from_fn(total), rate);
         }
     }
-    let sums = if published.by_stack.is_empty() { all } else { published };
-    Some(Heap { is_off: rate == 0, stacks: sums.by_stack.into_iter().collect() })
+    if published.by_stack.is_empty() { all } else { published }.by_stack.into_iter().collect()
 }
 
 impl Record {
-    /// `None` unless its hash is that of its content, which proves the layout.
     fn read(address: u64, memory: &Reader) -> Option<Self> {
-        let header: [u64; 6] = memory.at(address, 0u64)?;
-        let [_, next, kind, hash, object_bytes, frames] = header;
-        let mut words = (kind == MEMORY_RECORD && frames <= MAX_FRAMES).then(|| vec![0u64; frames as usize + 16])?;
-        memory.fill(bytemuck::cast_slice_mut(&mut words), address.checked_add(size_of_val(&header) as u64)?)?;
-        let (return_addresses, counters) = words.split_last_chunk::<16>()?;
-        let [published, pending @ ..]: [Counters; 4] = bytemuck::cast(*counters);
-        (hash_of(return_addresses, object_bytes) == hash).then(|| Self {
+        let length = memory.at::<RecordHeader>(address, 0u64)?.words();
+        let mut words = (length <= MAX_RECORD_WORDS).then(|| vec![0u64; length])?;
+        memory.fill(bytemuck::cast_slice_mut(&mut words), address)?;
+        Self::parse(&words)
+    }
+
+    /// `None` unless its hash is that of its content, which proves the layout.
+    fn parse(words: &[u64]) -> Option<Self> {
+        let (header, rest) = words.split_first_chunk::<HEADER_WORDS>()?;
+        let (return_addresses, counters) = rest.split_last_chunk::<COUNTER_WORDS>()?;
+        let RecordHeader { next, kind, hash, object_bytes, .. } = bytemuck::cast(*header);
+        (kind == MEMORY_RECORD && hash_of(return_addresses, object_bytes) == hash).then(|| Self {
             next,
             return_addresses: return_addresses.to_vec(),
-            published,
-            pending,
+            counters: bytemuck::cast(*counters),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What Go's runtime knows about itself: its heap profile and its goroutines. Only the reader looks at either.
+//! What Go's runtime knows about itself: its heap profile and its goroutines. The reader looks them up.
 //!
 //! Go's stacks need no walker, so it is not in the registry.
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     goroutines::{Goroutines, read as read_goroutines},
-    heap::{Heap, is_runtime_function, read as read_heap},
+    heap::{Heap, Stacks as HeapStacks, is_runtime_function, read as read_heap, stacks_of_copy},
 };
 use crate::binary::go::Variables;
 

@@ -26,9 +26,7 @@ func block(bytes int) []byte {
 
 //go:noinline
 func leak() {
-	for i := 0; i < 4; i++ {
-		kept = append(kept, block(mebibyte/4))
-	}
+	kept = append(kept, block(mebibyte))
 }
 
 //go:noinline

@@ -1,7 +1,7 @@
-//! Reports the processes that the kernel kills for lack of memory, before their pages are freed.
+//! What has to be known of a dying process before its memory is freed.
 //!
-//! `mark_victim` also fires for a process that was exiting anyway, and before Linux 6.9 gives only a number. But a kill
-//! sends its signal just before, on the same CPU.
+//! A kill for lack of memory is reported by `mark_victim`. That also fires for a process that was exiting anyway, and
+//! before Linux 6.9 gives only a number. But a kill sends its signal just before, on the same CPU.
 
 use aya_ebpf::{
     EbpfContext,
@@ -15,6 +15,7 @@ use profiler_common::{
 };
 
 use crate::{
+    heap_records,
     kernel::{self, Task, context_word},
     maps::{local, zero},
     output,
@@ -60,7 +61,19 @@ pub fn on_victim(context: RawTracePointContext) -> u32 {
     if pid != 0 {
         let trigger = Trigger { time, pid, kind: KIND_OOM_KILL, weight: zero(), detail: 0, in_kernel: false };
         sample::describe(&mut kill.header, task, task.cgroup_id(), &trigger);
+        heap_records::want(kill.header.image_key);
         output::send_record(&kill.header, ProgramSlot::MEMORY);
+    }
+    0
+}
+
+/// For `signal_deliver`. When one thread ends the process, all the others get this signal too.
+#[raw_tracepoint]
+pub fn on_delivery(context: RawTracePointContext) -> u32 {
+    if context_word(context.as_ptr(), 0) as u32 == SIGKILL
+        && let pid @ 1.. = scope::pid_in_scope()
+    {
+        heap_records::copy_if_wanted(pid);
     }
     0
 }
