@@ -20,8 +20,6 @@ pub struct RecordHeader {
 
 pub const HEADER_WORDS: usize = size_of::<RecordHeader>() / 8;
 pub const COUNTER_WORDS: usize = 16;
-/// The runtime can be told to keep 1,024 frames, and adds a few.
-pub const MAX_RECORD_WORDS: usize = 1100;
 
 impl RecordHeader {
     /// Of the whole record.

@@ -6,7 +6,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     config::ProgramSlot,
-    heap_records::{HEADER_WORDS, MAX_RECORD_WORDS, RecordHeader, Watch},
+    heap_records::{HEADER_WORDS, RecordHeader, Watch},
     opaque,
     record::{Header, KIND_HEAP_RECORD},
 };
@@ -17,6 +17,9 @@ use crate::{
     output,
     sample::{self, Trigger},
 };
+
+/// Of a record. By default the runtime keeps 128 frames.
+const MAX_WORDS: usize = 256;
 
 #[map]
 static WATCHED_HEAPS: HashMap<u64, Watch> = HashMap::with_max_entries(1, kernel::HASH_FLAGS);
@@ -33,7 +36,7 @@ pub struct Copying {
 #[repr(C)]
 struct Sent {
     header: Header,
-    words: [u64; MAX_RECORD_WORDS],
+    words: [u64; MAX_WORDS],
 }
 
 #[inline(always)]
@@ -73,7 +76,9 @@ impl Loop for CopyList {
     const MAX_ITERATIONS: u32 = 8192;
 
     #[inline(always)]
-    fn find_state(_slot: ProgramSlot) -> Option<&'static mut Copying> {
+    fn find_state(slot: ProgramSlot) -> Option<&'static mut Copying> {
+        // If it were unused, callers would leave its register unset, which the verifier refuses.
+        core::hint::black_box(slot);
         local(&HEAP_COPY, 0)
     }
 
@@ -85,7 +90,7 @@ impl Loop for CopyList {
         }
         let Some(record) = view::<RecordHeader>(&sent.words).copied() else { return false };
         let words = opaque(record.words());
-        if words > MAX_RECORD_WORDS || !kernel::read_user(&mut sent.words[..words], *next) {
+        if words > MAX_WORDS || !kernel::read_user(&mut sent.words[..words], *next) {
             return false;
         }
         sent.header.item_words = words as u16;

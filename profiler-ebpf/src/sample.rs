@@ -108,7 +108,7 @@ pub fn describe(header: &mut Header, task: Task, cgroup_id: u64, trigger: &Trigg
     header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
     header.end = End::Complete as u8 | zero() as u8;
     (header.table_time, header.copy_pages) = (0, 0);
-    (header.kernel_frames, header.user_frames, header.item_words, header.walkers) = (0, 0, 0, WalkerSet(0));
+    (header.kernel_frames, header.user_frames, header.item_words, header.walkers) = (0, 0, zero() as u16, WalkerSet(0));
 }
 
 /// An exiting thread has given up its memory. One in the middle of exec has new memory and old registers until the

@@ -75,7 +75,7 @@ pub fn probe_points(image: &Image) -> Vec<ProbePoint> {
     let symbols = Symbols::of(image);
     let functions: Vec<_> = symbols.iter().filter_map(|symbol| Some((role_of(&symbol.name)?, symbol))).collect();
     let has_in_c = |wanted: Role| functions.iter().any(|(role, it)| *role == wanted && !it.name.starts_with("_Z"));
-    if !has_in_c(Role::Malloc) || !has_in_c(Role::Free) {
+    if !image.is_64_bit() || !has_in_c(Role::Malloc) || !has_in_c(Role::Free) {
         return Vec::new();
     }
     let entries: BTreeMap<u64, Role> = functions.iter().map(|(role, symbol)| (symbol.start, *role)).collect();
@@ -88,7 +88,9 @@ pub fn probe_points(image: &Image) -> Vec<ProbePoint> {
         Some(ProbePoint { file_offset: segment.file_offset.checked_add(address - segment.address)?, role })
     };
     let points: Option<Vec<_>> = entries.chain(search.exits.clone()).map(point).collect();
-    points.filter(|points| points.len() <= MAX_POINTS && search.instructions_left > 0).unwrap_or_default()
+    points
+        .filter(|points| points.len() <= MAX_POINTS && search.instructions_left > 0 && !search.exits.is_empty())
+        .unwrap_or_default()
 }
 
 /// Follows the jumps of functions, and not their calls.
@@ -154,7 +156,7 @@ impl<'a> Search<'a> {
 
     /// A probe must not be where a loop comes back to.
     fn entry_of(&self, start: u64) -> u64 {
-        let cheapest = instructions::cheapest_entry(self.image, start);
+        let cheapest = instructions::cheapest_entry(self.image, start).max(start);
         if self.jump_targets.range(start..=cheapest).any(|target| *target != start) { start } else { cheapest }
     }
 }

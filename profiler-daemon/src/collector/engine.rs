@@ -24,7 +24,7 @@ use super::{
     metrics::{Metrics, raise_to},
     options::Options,
     pipeline::Pipeline,
-    probing::{self, CallRate},
+    probing::Probing,
     rounds::Timeouts,
 };
 use crate::{
@@ -83,7 +83,7 @@ pub struct Engine {
     helpers: Helpers,
     pipeline: Pipeline,
     governor: Governor,
-    call_rate: CallRate,
+    probing: Option<Probing>,
     options: Options,
     metrics: Metrics,
     status: Arc<Status>,
@@ -132,13 +132,12 @@ impl Engine {
         if lister.is_none() {
             pipeline.census().give_up_waits();
         }
-        if let Some((probes, options)) = sampler.heap_probes().zip(options.heap_probes.as_ref()) {
-            probing::probe_command(options, probes, &mut helpers, pipeline.census());
-        }
+        let probing = options.heap_probes.as_ref().zip(sampler.heap_probes());
+        let probing = probing.map(|(options, probes)| Probing::start(options, probes, &mut helpers, pipeline.census()));
         let mut engine = Self {
             sampler,
             lister,
-            call_rate: CallRate::default(),
+            probing,
             helpers,
             pipeline,
             governor: Governor::default(),
@@ -192,7 +191,9 @@ impl Engine {
                 self.pipeline.advance_census(|thread| lister.keep_wait(thread));
             }
             self.update_watched_heaps();
-            self.update_probes(watermark);
+            if let Some(probing) = &mut self.probing {
+                probing.update(&mut self.sampler, &mut self.pipeline, watermark, self.is_stopping);
+            }
             if !self.is_stopping && self.pipeline.census().is_dump_complete(watermark) {
                 self.handle_command(Command::Stop);
                 continue;
@@ -254,23 +255,6 @@ impl Engine {
                 Some(address) => self.sampler.watch_heap(image_key, address),
                 None => self.sampler.forget_heap(image_key),
             }
-        }
-    }
-
-    fn update_probes(&mut self, now: Time) {
-        let Some(max_calls) = self.options.heap_probes.as_ref().map(|it| it.max_calls_per_second) else { return };
-        let is_too_costly = self.call_rate.is_above(max_calls, now, self.sampler.counted()(Counter::AllocatorCalls));
-        let Some(probes) = self.sampler.heap_probes() else { return };
-        self.pipeline.census().take_allocators().into_iter().for_each(|allocator| probes.place(allocator));
-        if self.is_stopping {
-            probes.take_off();
-        } else if is_too_costly && probes.take_off() {
-            let message = format!(
-                "The probes on allocators were taken off, since they were called more than {max_calls} times a second. \
-                 The profile has the heap as it was then. Raise --max-heap-calls, or use --memory resident."
-            );
-            tracing::warn!("{message}");
-            self.pipeline.rounds().add_comment(&message);
         }
     }
 

@@ -11,6 +11,7 @@ use profiler_common::{
 };
 
 use super::{
+    resolver::UserFrame,
     rounds::Values,
     stacks::{Frames, Marker, Resolved, Stack, StackId, StackTable},
 };
@@ -141,21 +142,27 @@ impl Holdings {
         self.holders.get(&image_key).is_some_and(|holder| holder.killed.is_some())
     }
 
-    /// Replaces what was read from a process's runtime. Returns how many stacks lost their callers.
-    pub fn set_heap_records<'a>(
+    /// Replaces what was read from a process's runtime: each stack's frames, whether it is truncated, and its values.
+    /// Returns how many stacks lost their callers.
+    pub fn set_heap_records(
         &mut self,
         image_key: u64,
-        records: impl Iterator<Item = (Frames<'a>, Values)>,
+        records: impl Iterator<Item = (Vec<UserFrame>, bool, Values)>,
         symbols: &mut SymbolCache,
     ) -> u64 {
+        let others = self.holders.iter().filter(|(key, _)| **key != image_key).map(|(_, it)| it.heap_records.len());
+        let max_records = (self.limit_bytes / 2 / size_of::<(StackId, Values)>()).saturating_sub(others.sum());
         let Some(holder) = self.holders.get_mut(&image_key) else { return 0 };
-        let (limit_bytes, mut cut) = (self.limit_bytes, 0);
-        holder.heap_records.clear();
-        for (frames, values) in records {
-            let (stack, is_whole) = self.stacks.add(Stack::Frames(frames), symbols, limit_bytes, limit_bytes / 8);
-            holder.heap_records.push((stack, values));
-            cut += u64::from(!is_whole);
+        let (limit_bytes, mut by_stack, mut cut) = (self.limit_bytes, HashMap::<StackId, Values>::default(), 0);
+        for (user, is_truncated, values) in records {
+            let (frames, has_space) =
+                (Frames { kernel: &[], user: &user, is_truncated, time: 0 }, by_stack.len() < max_records);
+            let stack = if has_space { Stack::Frames(frames) } else { Stack::Marker(Marker::Truncated) };
+            let (stack, is_whole) = self.stacks.add(stack, symbols, limit_bytes, limit_bytes / 8);
+            add(by_stack.entry(stack).or_default(), values);
+            cut += u64::from(!(is_whole && has_space));
         }
+        holder.heap_records = by_stack.into_iter().collect();
         cut
     }
 
@@ -286,6 +293,6 @@ fn amount_of(header: &Header) -> [u64; 2] {
     [header.weight.saturating_add(scramble(header.time) % block_bytes) / block_bytes, header.weight]
 }
 
-fn add(total: &mut [u64; 2], amount: [u64; 2]) {
-    *total = [total[0].saturating_add(amount[0]), total[1].saturating_add(amount[1])];
+fn add<const COUNT: usize>(totals: &mut [u64; COUNT], amounts: [u64; COUNT]) {
+    totals.iter_mut().zip(amounts).for_each(|(total, amount)| *total = total.saturating_add(amount));
 }

@@ -13,6 +13,7 @@
 mod handle;
 
 mod engine;
+
 mod probing;
 
 #[cfg(any(test, feature = "internals"))]

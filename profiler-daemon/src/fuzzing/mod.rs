@@ -91,7 +91,11 @@ fn names(bytes: &[u8], dwarf: bool) -> Option<Names> {
 }
 
 fn elf(bytes: &[u8]) {
-    Image::from_bytes(bytes.to_vec()).iter().for_each(|image| drop((HELPER_HOOKS.inspect)(image)));
+    if let Ok(image) = Image::from_bytes(bytes.to_vec()) {
+        (HELPER_HOOKS.inspect)(&image);
+        crate::binary::allocators::probe_points(&image);
+        crate::binary::go::Variables::of(&image);
+    }
     for symbol in names(bytes, false).iter().flat_map(Names::symbols).take(64) {
         for style in [Demangle::Simplified, Demangle::Full] {
             demangle(&symbol.name, style);

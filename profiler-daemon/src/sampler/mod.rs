@@ -116,7 +116,9 @@ impl Sampler {
         }
         let allocations =
             settings.samples_memory().then(|| Allocations::new(&mut programs, settings.pages)).transpose()?;
-        let heap_probes = settings.heap_probes.then(|| HeapProbes::load(&mut programs)).transpose()?;
+        let heap_probes = settings.heap_probes.then(|| HeapProbes::load(&mut programs)).transpose();
+        let heap_probes =
+            heap_probes.inspect_err(|error| tracing::warn!("only Go's heaps are read: {error:#}")).ok().flatten();
         let tables = Tables {
             rules: SharedTable::new(programs.map_array("RULES")?),
             processes: SharedTable::new(programs.map_array("PROCESSES")?),

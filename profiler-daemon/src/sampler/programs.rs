@@ -341,3 +341,25 @@ pub fn address_mask() -> u64 {
     });
     if cfg!(target_arch = "x86_64") { u64::MAX } else { *MASK }
 }
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+    /// Linux 5.10 on arm64 refuses such a program, and the compiler may turn any few stores into a call of `memset`.
+    #[test]
+    fn no_legacy_program_has_both_a_tail_call_and_a_function_call() {
+        let file = object::File::parse(aya::include_bytes_aligned!("../../bpf/aarch64-legacy.o")).unwrap();
+        let mut with_tail_calls = 0;
+        for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
+            let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+            let code = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
+            let instructions = code.as_chunks::<8>().0;
+            if instructions.contains(&[0x85, 0, 0, 0, 12, 0, 0, 0]) {
+                with_tail_calls += 1;
+                assert!(!instructions.iter().any(|it| it.starts_with(&[0x85, 0x10])), "{:?}", symbol.name());
+            }
+        }
+        assert!(with_tail_calls >= 5);
+    }
+}

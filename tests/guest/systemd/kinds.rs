@@ -65,6 +65,14 @@ const KINDS: [Kind; 8] = [
         profile_type: "off_cpu",
         chain: r"__libc_start_main > ... > clock_nanosleep > ... > \[sleeping\]",
     },
+    // A snapshot is taken when a round ends, as it does at a restart.
+    Kind {
+        comm: "leak",
+        script: "sed -i '1i memory = \"resident\"' $CONFIG; systemctl restart profilerd; \
+            ./leak and stay & sleep 8; systemctl restart profilerd; kill $!",
+        profile_type: "resident",
+        chain: "_start > ... > main > leak",
+    },
 ];
 
 #[test]

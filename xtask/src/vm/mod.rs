@@ -162,9 +162,13 @@ fn check(guest: Guest, only: Option<&str>) -> Result<()> {
 }
 
 /// The kernel switches a tracepoint by replacing a jump, with a breakpoint in between. Rarely, QEMU keeps its translation
-/// of that breakpoint, and the CPUs trap there for ever. A report marks that instruction as `<e9>`, for example.
+/// of that breakpoint, and the CPUs trap there for ever. A report marks that instruction as `<e9>`, for example. If the
+/// trapped CPU has interrupts off, the report is of the one that waits for it in the middle of patching.
 fn is_stuck_on_a_patched_jump(console: &[String]) -> bool {
     let mut report = console.iter().skip_while(|line| !line.contains("soft lockup"));
+    if report.clone().any(|line| line.contains("  text_poke_bp_batch+")) {
+        return true;
+    }
     let code = report.find(|line| line.contains("Code: "));
     code.is_some_and(|code| ["<e9>", "<eb>", "<0f> 1f 44", "<66> 90"].iter().any(|jump| code.contains(jump)))
 }

@@ -45,9 +45,12 @@ pub fn files_for(command: &[OsString]) -> Vec<PathBuf> {
 
 fn libraries_of(program: &Path) -> Vec<PathBuf> {
     let listed = Command::new("ldd").arg("--").arg(program).stdin(Stdio::null()).output();
-    let Some(listed) = listed.ok().filter(|listed| listed.status.success()) else {
+    let arch = env::consts::ARCH;
+    let listed = match listed {
+        Ok(listed) if listed.status.success() => listed,
         // glibc's `ldd` fails on a program for musl, whose loader is its whole C library.
-        return vec![format!("/lib/ld-musl-{}.so.1", env::consts::ARCH).into()];
+        Ok(_) => return vec![format!("/lib/ld-musl-{arch}.so.1").into()],
+        Err(_) => return vec![format!("/lib/{arch}-linux-gnu/libc.so.6").into(), "/lib64/libc.so.6".into()],
     };
     let text = String::from_utf8_lossy(&listed.stdout);
     let path = |line: &str| Some(line.rsplit(" => ").next()?.rsplit_once(" (0x")?.0.trim_start().into());

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::work::frames_in;
 use crate::{
-    collector::{holdings::Holdings, stacks::Frames},
+    collector::holdings::Holdings,
     runtimes::go,
     sampler::RawSample,
     symbols::{File, SymbolCache},
@@ -86,9 +86,6 @@ fn hand_over(
     holdings: &mut Holdings,
     symbols: &mut SymbolCache,
 ) -> u64 {
-    let frames: Vec<_> = stacks.iter().map(|(stack, _)| frames_in(file, stack)).collect();
-    let records = frames.iter().zip(stacks).map(|(user, (stack, values))| {
-        (Frames { kernel: &[], user, is_truncated: stack.is_truncated, time: 0 }, *values)
-    });
+    let records = stacks.iter().map(|(stack, values)| (frames_in(file, stack), stack.is_truncated, *values));
     holdings.set_heap_records(image_key, records, symbols)
 }

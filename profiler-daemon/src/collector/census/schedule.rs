@@ -8,7 +8,7 @@ use std::{
 use crate::clock::{self, Time};
 
 /// Between two listings that no window needs, the daemon rests this many times as long as the last one took.
-const REST_FACTOR: u64 = 8;
+const REST_FACTOR: u64 = 16;
 
 /// A listing is unfinished as long as any clone of its ticket exists.
 pub type Ticket = Rc<()>;

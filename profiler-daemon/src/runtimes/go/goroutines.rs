@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Program, Stack, types::GoroutineLayout};
 use crate::runtimes::jit::Reader;
 
-const MAX_GOROUTINES: u64 = 100_000;
+/// About as many as one request may read.
+const MAX_GOROUTINES: u64 = 60_000;
 const MAX_STRUCT_BYTES: u64 = 1024;
 const MAX_GROUPS: usize = 2000;
 const MAX_IDS: usize = 8;

@@ -2,7 +2,7 @@
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use profiler_common::heap_records::{COUNTER_WORDS, HEADER_WORDS, MAX_RECORD_WORDS, RecordHeader};
+use profiler_common::heap_records::{COUNTER_WORDS, HEADER_WORDS, RecordHeader};
 use serde::{Deserialize, Serialize};
 
 use super::{Program, Stack};
@@ -11,6 +11,8 @@ use crate::runtimes::jit::Reader;
 const MEMORY_RECORD: u64 = 1;
 /// The runtime keeps 32 frames before Go 1.23, and then 128 unless told otherwise.
 const FEWEST_FRAMES_KEPT: usize = 32;
+/// It can be told to keep 1,024 frames, and adds a few.
+const MAX_RECORD_WORDS: usize = 1100;
 const MAX_RECORDS: usize = 100_000;
 /// Of all stacks together. Further stacks are summed under one without frames.
 const MAX_ANSWER_FRAMES: usize = 300_000;
