@@ -40,7 +40,7 @@ impl KernelSizes {
     /// The least that a sample of pages stands for. On average it stands for half as much again, so that the samples of
     /// all the machine's memory fit the table.
     pub fn page_unit_bytes(&self, machine_bytes: u64) -> u64 {
-        (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(128 << 10)
+        (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(256 << 10)
     }
 
     /// Adds the programs and the side-band rings to what the maps take.

@@ -12,11 +12,16 @@ use super::table::Runs;
 use crate::install;
 use crate::shell::{Run, as_root, command, profilerd_to_measure, repository};
 
-/// It prints its own time, so that the profiler's start and end are left out.
-const BUILD: &str = r#"start=$(date +%s%N)
-for source in "$0"/*.c "$0"/templates.cpp "$0"/inlined.cpp "$0"/nested.cpp; do echo "$source"; done |
-    xargs --max-procs="$(nproc)" --max-args=1 sh -c 'gcc -O2 -g -w -std=gnu++20 -S "$0" -o /dev/null 2> /dev/null || true'
-echo $(($(date +%s%N) - start))"#;
+/// Builds once to warm the daemon up, and prints the fastest of four more builds. Whatever else the machine does can only
+/// slow one down.
+const BUILD: &str = r#"build() {
+    start=$(date +%s%N)
+    printf '%s\n' "$0"/nested.cpp "$0"/coroutines.cpp "$0"/*.c |
+        xargs --max-procs="$(nproc)" --max-args=1 sh -c 'gcc -O2 -g -w -std=gnu++20 -S "$0" -o /dev/null 2> /dev/null || true'
+    echo $(($(date +%s%N) - start))
+}
+build > /dev/null
+for _ in 1 2 3 4; do build; done | sort -n | head -1"#;
 
 /// Does what bcc's `memleak` does, with stacks by frame pointers. `LIBC` stands for the library.
 const MEMLEAK: &str = "uprobe:LIBC:malloc /pid == cpid/ { @size[tid] = arg0; }
@@ -36,25 +41,43 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     install::command_from_apt("bpftrace", "bpftrace")?;
     let (profilerd, programs) = (profilerd_to_measure(args.profilerd)?, repository().join("tests/programs"));
-    let recording = |flags: &str| {
-        let mut record = as_root("env");
-        record.arg(&profilerd).args(["record", "-o", "/dev/null"]).args(flags.split(' ')).arg("--");
-        record
-    };
-
-    let build = |mut prefix: Command| {
-        prefix.args(["sh", "-c", BUILD]).arg(&programs);
-        prefix
-    };
-    let [alone, profiled] = interleaved([build(as_root("env")), build(recording("--memory resident"))], args.runs)?;
-    let ratios: Vec<_> = profiled.iter().zip(&alone).map(|(profiled, alone)| profiled / alone).collect();
-    println!("| Build, s | With `resident` |\n|--:|--:|");
-    println!("| {:.2} | {:+.1}% |\n", median(&alone) / 1e9, 100.0 * (median(&ratios) - 1.0));
-
     let folder = TempDir::new()?;
+    let profiling = |arguments: &str| {
+        let mut command = as_root("env PROFILERD_LOG=warn");
+        command.arg(&profilerd).args(arguments.split(' ')).arg("--");
+        command
+    };
+
+    let config = folder.path().join("profilerd.toml");
+    std::fs::write(&config, "listen = '127.0.0.1:0'\nhistory.enabled = false\ncpu_ceiling_percent = 0")?;
+    let daemons = ["", " --memory resident"].map(|flags| format!("run --config {}{flags}", config.display()));
+    let build_under = |mut daemon: Command| {
+        daemon.args(["sh", "-c", BUILD]).arg(&programs);
+        daemon
+    };
+    let mut shares = Vec::new();
+    for daemon in &daemons {
+        let mut outer = profiling("record --frequency 1999");
+        outer.arg(&profilerd).args(daemon.split(' ')).arg("--");
+        shares.push(own_percent(&build_under(outer).read()?));
+    }
+    let builds = daemons.map(|daemon| build_under(profiling(&daemon)));
+    let [without, with] = interleaved(builds, args.runs)?;
+    let mut percents: Vec<_> =
+        with.iter().zip(&without).map(|(with, without)| 100.0 * (with / without - 1.0)).collect();
+    percents.sort_by(f64::total_cmp);
+    let [low, high] = [1, 3].map(|quarters| percents.get(percents.len() * quarters / 4).copied().unwrap_or_default());
+    println!("| A build under the daemon, s | Slower with `resident` | Quartiles | More CPU in profilerd's code |");
+    println!("|--:|--:|--:|--:|");
+    let (seconds, slower, more_cpu) = (median(&without) / 1e9, median(&percents), shares[1] - shares[0]);
+    println!("| {seconds:.2} | {slower:+.1}% | {low:+.1}% to {high:+.1}% | {more_cpu:+.1}% |\n");
+
     let calls = build_with_own_c_library(&programs.join("memory/calls.c"), folder.path())?;
-    let mut commands =
-        [as_root("env"), recording("--memory heap --max-heap-calls 1000000000"), as_root("unshare --mount sh -c")];
+    let mut commands = [
+        as_root("env"),
+        profiling("record -o /dev/null --memory heap --max-heap-calls 1000000000"),
+        as_root("unshare --mount sh -c"),
+    ];
     commands[0].arg(&calls).arg("20000000");
     commands[1].arg(&calls).arg("50000");
     let script = MEMLEAK.replace("LIBC", &folder.path().join("libc.so.6").to_string_lossy());
@@ -64,6 +87,17 @@ pub fn run(args: Args) -> Result<()> {
     println!("| A call of `malloc` or `free`, ns | profilerd | bpftrace | Ratio |\n|--:|--:|--:|--:|");
     println!("| {alone:.0} | {ours:.0} | {theirs:.0} | {:.2} |", ours / theirs);
     Ok(())
+}
+
+/// The samples in profilerd's processes and eBPF programs, as a percentage of the others. Unlike a time, it does not vary
+/// with the machine's speed.
+fn own_percent(folded: &str) -> f64 {
+    let (mut own, mut others) = (0.0, 0.0);
+    for (stack, count) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
+        let is_own = stack.starts_with("profilerd") || stack.contains(";bpf_trace_run") || stack.contains(";bpf_prog_");
+        *if is_own { &mut own } else { &mut others } += count.parse().unwrap_or(0.0);
+    }
+    100.0 * own / others
 }
 
 /// bpftrace probes a file in all processes that map it, so the program gets a copy of the library to itself.

@@ -137,13 +137,9 @@ impl Census {
         let Wanted { waits, heap, is_recording, .. } = self.wanted;
         let milliseconds = match () {
             () if self.dump.is_some() => 5,
-            () if is_recording => {
-                if heap {
-                    20
-                } else {
-                    100
-                }
-            }
+            () if is_recording && heap => 20,
+            () if is_recording && waits => 100,
+            () if is_recording => 500,
             () if waits && has_interpreters => 1000,
             () => return None,
         };
