@@ -15,7 +15,7 @@ struct Kind {
     chain: &'static str,
 }
 
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 9] = [
     Kind { comm: "chain", script: "./chain 1000", profile_type: "cpu", chain: CHAIN },
     // It has exited before the daemon sees it, so its file can be found only by its path.
     Kind {
