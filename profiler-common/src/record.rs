@@ -72,6 +72,9 @@ pub const KIND_OOM_KILL: u8 = 8;
 pub const KIND_PROCESS: u8 = 9;
 /// One of a runtime's own [records of its heap](crate::heap_records).
 pub const KIND_HEAP_RECORD: u8 = 10;
+/// The end of a wait whose user stack the daemon keeps. It has only kernel frames. `weight` is the kernel's own ID of
+/// the thread, and `detail` is as for a wait.
+pub const KIND_KEPT_WAIT: u8 = 11;
 
 /// A sample while it is being written. `header` and the used part of `words` are what is sent.
 #[repr(C)]

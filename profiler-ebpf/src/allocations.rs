@@ -14,7 +14,7 @@ use crate::{
     counters::count,
     dispatch::ProgramType,
     kernel::{self, Task},
-    maps::{entry, zero},
+    maps::entry,
     output, rate_limit,
     sample::{self, Trigger},
     scope,
@@ -73,7 +73,7 @@ pub fn forget(key: u64) {
 pub fn release(key: u64, allocation: &Allocation, kind: u32) {
     let Allocation { time: subject, pid, .. } = *allocation;
     forget(key);
-    output::send_record(&Notice { time: kernel::now(), subject, queued_nanos: zero(), pid, kind }, SLOT);
+    output::send_record(&Notice { time: kernel::now(), subject, pid, kind }, SLOT);
 }
 
 /// Of the current process.

@@ -7,7 +7,7 @@ use profiler_common::{
     arch::Registers,
     config::{Counter, ProgramSlot},
     process_table::{self, image_key},
-    record::{Header, KIND_HEAP_BLOCK, KIND_OWN_WORK, KIND_PREFETCH, MAX_KERNEL_FRAMES},
+    record::{Header, KIND_HEAP_BLOCK, KIND_KEPT_WAIT, KIND_OWN_WORK, KIND_PREFETCH, MAX_KERNEL_FRAMES},
     shared_table::{self, Entry, Words},
     unwind::{Cursor, End},
     walker::WalkerSet,
@@ -55,6 +55,7 @@ pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, 
         (scratch.record.header.kernel_frames, scratch.record.length) = (frames, frames.into());
     }
     if trigger.kind != KIND_OWN_WORK
+        && trigger.kind != KIND_KEPT_WAIT
         && (!trigger.in_kernel || has_user_stack(task))
         && begin_walk(scratch, trigger.kind)
     {

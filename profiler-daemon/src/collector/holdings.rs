@@ -113,7 +113,7 @@ impl Holdings {
         if let Some(holder) = self.holders.get_mut(&allocation.holder) {
             let is_at_exit = notice.kind == notice::RELEASED_AT_EXIT;
             holder.is_frozen |= is_at_exit && self.keeps_exited;
-            // A sample of the page cache is taken back at once, whenever it was taken.
+            // What a dying process held stays, unless it was never its own memory or came after the kill.
             let was_before_kill = holder.killed.is_none_or(|killed| notice.subject < killed);
             if holder.is_frozen && was_before_kill && notice.kind != notice::NOT_ANONYMOUS {
                 return;

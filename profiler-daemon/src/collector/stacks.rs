@@ -33,6 +33,8 @@ pub enum Stack<'a> {
     Frames(Frames<'a>),
     /// One that is counted in round after round.
     Kept(&'a StackTable, StackId),
+    /// The kernel's part of `Frames`, in place of that of a kept one.
+    Joined(Frames<'a>, &'a StackTable, StackId),
     Marker(Marker),
 }
 
@@ -142,6 +144,12 @@ impl StackTable {
                 );
             }
             Stack::Kept(table, id) => table.stacks[id as usize].iter().for_each(|it| self.import(table, *it, symbols)),
+            Stack::Joined(frames, table, id) => {
+                self.push_kernel_frames(frames, symbols, usize::MAX, true);
+                let is_kernel =
+                    |it: &&u32| matches!(table.frames.get_index(**it as usize), Some((FrameKey::Kernel { .. }, _)));
+                table.stacks[id as usize].iter().skip_while(is_kernel).for_each(|it| self.import(table, *it, symbols));
+            }
             Stack::Marker(marker) => _ = self.push_frame(FrameKey::Marker(marker), symbols, true),
         }
         (self.finish_stack(true).unwrap_or(0), true)
@@ -196,11 +204,7 @@ impl StackTable {
 
     fn intern(&mut self, frames: Frames, symbols: &mut SymbolCache, depth: usize, may_grow: bool) -> Option<StackId> {
         self.stack.clear();
-        for (index, address) in frames.kernel.iter().enumerate().take(depth) {
-            let address = address.wrapping_sub(u64::from(index > 0));
-            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address, frames.time) };
-            self.push_frame(key, symbols, may_grow)?;
-        }
+        self.push_kernel_frames(frames, symbols, depth, may_grow)?;
         for frame in frames.user.iter().take(depth - self.stack.len()) {
             let key = self.key_of(frame, symbols, may_grow)?;
             self.push_frame(key, symbols, may_grow)?;
@@ -209,6 +213,21 @@ impl StackTable {
             self.push_frame(FrameKey::Marker(Marker::Truncated), symbols, may_grow)?;
         }
         self.finish_stack(may_grow)
+    }
+
+    fn push_kernel_frames(
+        &mut self,
+        frames: Frames,
+        symbols: &mut SymbolCache,
+        depth: usize,
+        may_grow: bool,
+    ) -> Option<()> {
+        for (index, address) in frames.kernel.iter().enumerate().take(depth) {
+            let address = address.wrapping_sub(u64::from(index > 0));
+            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address, frames.time) };
+            self.push_frame(key, symbols, may_grow)?;
+        }
+        Some(())
     }
 
     fn import(&mut self, from: &Self, frame: u32, symbols: &mut SymbolCache) {

@@ -190,7 +190,7 @@ fn a_history_from_the_first_release_gives_the_same_answers() {
     assert_eq!(answers.len(), 12);
     for (path, expected) in answers.into_iter().map(|answer| answer.split_once('\n').unwrap()) {
         let (_, head, body) = server.get(path);
-        let body = body.replace(&added_field, "");
+        let body = body.replace(&added_field, "").replace(r#","oom_kills":[]"#, "");
         let lines = head.lines().filter(|line| line.starts_with("x-profilerd")).chain(body.lines());
         assert_eq!(Vec::from_iter(lines), Vec::from_iter(expected.lines()), "{path}");
     }
@@ -201,7 +201,7 @@ fn a_bad_parameter_is_refused_by_name() {
     let server = TestServer::start();
     for (path, name) in [
         ("/api/v1/profile?format=xml", "format"),
-        ("/api/v1/profile?type=heap", "type"),
+        ("/api/v1/profile?type=disk", "type"),
         ("/api/v1/profile?type=off_cpu", "type"),
         ("/api/v1/profile?match={a", "match"),
         ("/api/v1/profile?mach={}", "mach"),

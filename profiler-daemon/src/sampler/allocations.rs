@@ -90,8 +90,7 @@ impl Allocations {
         let arguments = [pages.key, pages.sampled, is_last_check.into()];
         let outcome = bpf_calls::run(self.pages.as_ref()?.check.as_fd(), arguments).ok()?;
         self.undecided.extend((outcome == page_use::UNDECIDED).then_some(pages));
-        let notice =
-            Notice { time: now, subject: pages.sampled, queued_nanos: 0, pid: pages.pid, kind: notice::NOT_ANONYMOUS };
+        let notice = Notice { time: now, subject: pages.sampled, pid: pages.pid, kind: notice::NOT_ANONYMOUS };
         (outcome == page_use::DROPPED).then_some(notice)
     }
 }

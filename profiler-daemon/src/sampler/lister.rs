@@ -75,7 +75,7 @@ impl Lister {
         Ok(listing)
     }
 
-    /// Whether `thread` has not run since it was listed. If so, the end of its wait comes as a notice and not a sample.
+    /// Whether `thread` has not run since it was listed. If so, the end of its wait comes without a user stack.
     pub fn keep_wait(&self, thread: &ListedThread) -> bool {
         let arguments = [thread.task, thread.kernel_tid.into(), thread.switches];
         bpf_calls::run(self.keep_wait.as_fd(), arguments).is_ok_and(|result| result == 1)

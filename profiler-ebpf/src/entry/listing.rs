@@ -58,7 +58,7 @@ extern "C" fn list_tasks(context: *mut c_void) -> u32 {
 }
 
 /// The daemon runs it by itself, with a listed thread's task, ID and switches, once it has read the stack. Returns
-/// whether the thread has not run since the listing. If so, the end of its wait will come as a notice.
+/// whether the thread has not run since the listing. If so, the end of its wait will come without a user stack.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 extern "C" fn keep_wait(context: *mut c_void) -> u32 {

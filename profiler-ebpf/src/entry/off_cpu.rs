@@ -2,7 +2,8 @@
 //!
 //! Only then is its length known, and the thread's stack is still the one that blocked. But at the switch the old
 //! thread's memory is still mapped. So the switch only decides whether to sample, and a second program, run by the new
-//! thread, takes the stack. For a long wait the daemon may have read the stack already, and then gets only a notice.
+//! thread, takes the stack. For a long wait the daemon may have read the stack already, and then gets only the
+//! kernel's frames.
 
 use core::ffi::c_void;
 
@@ -15,8 +16,8 @@ use aya_ebpf::{
 };
 use profiler_common::{
     config::{Counter, ProgramSlot},
-    notice::{self, Notice},
     rate_limiter::WAIT_UNIT_NANOS,
+    record::KIND_KEPT_WAIT,
 };
 
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
     dispatch::ProgramType,
     kernel::{self, Task, context_word},
     maps::local,
-    output, rate_limit,
+    rate_limit,
     sample::{self, Trigger},
     scope,
     waits::{self, TASK_DEAD, run_delay},
@@ -42,7 +43,6 @@ static ENDED_WAIT: PerCpuArray<EndedWait> = PerCpuArray::with_max_entries(1, 0);
 /// The wait of the thread that this CPU is switching to, if it is to be sampled.
 #[repr(C)]
 struct EndedWait {
-    /// 0 if the daemon keeps the wait's stack.
     weight: u64,
     nanos: u64,
     run_delay: u64,
@@ -118,14 +118,14 @@ fn end_wait(task: Task, now: u64) {
     let nanos = now.saturating_sub(wait.since);
     (wait.since, wait.resumed) = (0, now);
     let Some(ended) = local(&ENDED_WAIT, 0) else { return };
-    let mut weight = 0;
+    let (mut weight, mut kind) = (nanos, KIND_KEPT_WAIT.into());
     if wait.is_kept == 0 {
-        weight = rate_limit::admit(ProgramSlot::OFF_CPU, nanos, now, WAIT_UNIT_NANOS);
+        (weight, kind) = (rate_limit::admit(ProgramSlot::OFF_CPU, nanos, now, WAIT_UNIT_NANOS), wait.kind.into());
         if weight == 0 {
             return count(ProgramSlot::OFF_CPU, Counter::RateLimited);
         }
     }
-    *ended = EndedWait { weight, nanos, run_delay: wait.run_delay, tid, kind: wait.kind.into() };
+    *ended = EndedWait { weight, nanos, run_delay: wait.run_delay, tid, kind };
 }
 
 #[inline(always)]
@@ -140,14 +140,10 @@ fn sample_ended_wait(context: *mut c_void, program_type: ProgramType) {
         return count(ProgramSlot::OFF_CPU, Counter::OutOfScope);
     }
     let queued = run_delay(Task::current()).wrapping_sub(ended.run_delay).min(ended.nanos);
-    if ended.weight == 0 {
-        let notice =
-            Notice { time: kernel::now(), subject: tid.into(), queued_nanos: queued, pid, kind: notice::WAIT_ENDED };
-        return output::send_record(&notice, ProgramSlot::OFF_CPU);
-    }
     // Only waits of about a second or less are reweighted, so the product fits.
     let detail = if ended.weight == ended.nanos { queued } else { queued * ended.weight / ended.nanos.max(1) };
-    let (time, kind, weight) = (kernel::now(), ended.kind as u8, ended.weight);
+    let (time, kind) = (kernel::now(), ended.kind as u8);
+    let weight = if kind == KIND_KEPT_WAIT { tid.into() } else { ended.weight };
     let trigger = Trigger { time, pid, kind, weight, detail, in_kernel: true };
     sample::take(context, program_type, ProgramSlot::OFF_CPU, trigger);
 }

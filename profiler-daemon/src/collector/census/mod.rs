@@ -13,7 +13,7 @@ mod work;
 
 use std::{rc::Rc, time::Duration};
 
-use profiler_common::{listing, listing::ListedThread, notice::Notice, record::Header, unwind::End};
+use profiler_common::{listing, listing::ListedThread, record::Header, unwind::End};
 
 use self::{
     dump::Dump,
@@ -288,8 +288,9 @@ impl Census {
         self.schedule.is_idle() && self.dump.as_ref().is_some_and(|dump| dump.is_complete(now))
     }
 
-    pub fn end_wait(&mut self, notice: &Notice, rounds: &mut Rounds, symbols: &mut SymbolCache) {
-        self.waits.end(notice, &self.stacks, rounds, symbols);
+    pub fn end_wait(&mut self, ending: &RawSample, rounds: &mut Rounds, symbols: &mut SymbolCache) {
+        self.metrics.count_sample(End::Complete);
+        self.waits.end(ending, &self.stacks, rounds, symbols);
     }
 
     /// Whether a window that ends at `end` need not wait any longer.

@@ -1,9 +1,6 @@
 //! The pipeline's steps for what lasts from round to round: held memory, and waits in progress.
 
-use profiler_common::{
-    listing::ListedThread,
-    notice::{self, Notice},
-};
+use profiler_common::{listing::ListedThread, notice::Notice};
 
 use super::Pipeline;
 use crate::{
@@ -14,10 +11,7 @@ use crate::{
 
 impl Pipeline {
     pub fn take_notice(&mut self, notice: &Notice) {
-        match notice.kind {
-            notice::WAIT_ENDED => self.census.end_wait(notice, &mut self.rounds, &mut self.symbols),
-            _ => self.holdings.release(notice),
-        }
+        self.holdings.release(notice);
     }
 
     /// Adds what lasts from round to round to the windows that end at `end`.

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use profiler_common::{
     record::{
-        Header, KIND_HEAP_BLOCK, KIND_HEAP_RECORD, KIND_OOM_KILL, KIND_OWN_WORK, KIND_PAGES, KIND_PREFETCH,
-        KIND_PROCESS,
+        Header, KIND_HEAP_BLOCK, KIND_HEAP_RECORD, KIND_KEPT_WAIT, KIND_OOM_KILL, KIND_OWN_WORK, KIND_PAGES,
+        KIND_PREFETCH, KIND_PROCESS,
     },
     unwind::End,
     walker::Walker,
@@ -132,6 +132,9 @@ impl Pipeline {
     }
 
     pub fn take_sample(&mut self, sample: RawSample) {
+        if sample.header.kind == KIND_KEPT_WAIT {
+            return self.census.end_wait(&sample, &mut self.rounds, &mut self.symbols);
+        }
         if sample.header.kind == KIND_HEAP_RECORD {
             return self.census.take_heap_record(&sample, &mut self.holdings, &mut self.symbols);
         }

@@ -48,8 +48,7 @@ pub struct Wait {
     pub nanos: u64,
     /// How much of its end was spent waiting for a CPU.
     pub queued_nanos: u64,
-    /// Whether it counts as a sample.
-    pub is_new: bool,
+    pub samples: u64,
 }
 
 pub struct Rounds {
@@ -144,11 +143,7 @@ impl Rounds {
     pub fn add(&mut self, sample: &Resolved, symbols: &mut SymbolCache) {
         let Header { time, kind, weight, detail, .. } = *sample.header;
         if sample_kind(kind).is_some_and(|kind| kind.wait_state.is_some()) {
-            return self.add_wait(
-                sample,
-                Wait { end: time, nanos: weight, queued_nanos: detail, is_new: true },
-                symbols,
-            );
+            return self.add_wait(sample, Wait { end: time, nanos: weight, queued_nanos: detail, samples: 1 }, symbols);
         }
         self.add_to_each(sample, symbols, |span| span.contains(&time).then_some([(kind, [1, weight, 0, 0])]));
     }
@@ -160,7 +155,7 @@ impl Rounds {
         let woken = end.saturating_sub(if kind == KIND_RUNNABLE { 0 } else { wait.queued_nanos.min(wait.nanos) });
         self.add_to_each(sample, symbols, |span| {
             let overlap = |from: Time, to: Time| to.min(span.end).saturating_sub(from.max(span.start));
-            let count = u64::from(wait.is_new && span.contains(&end.saturating_sub(1)));
+            let count = wait.samples * u64::from(span.contains(&end.saturating_sub(1)));
             let (blocked, queued) = (overlap(end.saturating_sub(wait.nanos), woken), overlap(woken, end));
             (count + blocked + queued > 0)
                 .then_some([(kind, [count, blocked, 0, 0]), (KIND_RUNNABLE, [0, queued, 0, 0])])
