@@ -139,3 +139,31 @@ fn processes_that_hoard_mappings_stacks_and_names_stay_within_the_budget() {
     daemon.assert_ticks_add_up(config);
     daemon.profile(r#"from=now-1h&match={comm="app"}"#).assert_share(CHAIN, 0.97);
 }
+
+#[test]
+fn countless_stacks_that_hold_memory_or_wait_stay_within_the_budget() {
+    const THREADS: u64 = 1500;
+    const GO_OBJECTS: u64 = 1 << 16;
+    let scratch = Scratch::new();
+    scratch.sh(
+        "gcc -O2 -pthread $PROGRAMS/memory/sprawl.c -o sprawl; go build -o gosprawl $PROGRAMS/memory/gosprawl/main.go",
+    );
+    let config = format!(
+        "memory_budget = '{BUDGET_MIB}MiB'\nmemory = ['resident', 'heap']\noff_cpu = true\ncpu_ceiling_percent = 0"
+    );
+    let daemon = Daemon::builder(&scratch).config(&config).args(&["--interval", "2s"]).start();
+    let total = |kind: &str, comm: &str| daemon.profile(&format!(r#"type={kind}&match={{comm="{comm}"}}"#)).total();
+    let peak = peak_heap(&daemon, || {
+        let _programs = [daemon.spawn(&format!("exec ./sprawl {THREADS} 1500")), daemon.spawn("exec ./gosprawl")];
+        // Stacks lose their callers, and the totals stay.
+        daemon.wait_until("all of the pages", |_| total("resident", "sprawl") >= THREADS * (512 << 10));
+        daemon.wait_until("all of the heap", |_| total("heap", "gosprawl") >= GO_OBJECTS * 64);
+        daemon
+            .wait_until("all of the waits", |_| total("off_cpu", "sprawl").abs_diff(THREADS * 2_000_000) < 10_000_000);
+        daemon.wait_rounds(2);
+    });
+    let (metrics, kernel) = (daemon.metrics(), daemon.process.kernel_mib());
+    println!("{peak:.1} MiB of heap at most, and {kernel:.1} MiB in the kernel");
+    assert!(peak + kernel <= f64::from(BUDGET_MIB), "{metrics:?}");
+    assert!(metrics.sum(r#"profilerd_detail_dropped_total{what="callers"}"#) > 0.0);
+}

@@ -56,6 +56,14 @@ const KINDS: [Kind; 9] = [
         profile_type: "cpu",
         chain: r"<module> \(.*\) > root_\d+ \(.*\) > descend \(.*\)",
     },
+    // It starts after the new daemon has caught up. A snapshot is taken when a round ends, as it does at a restart.
+    Kind {
+        comm: "leak",
+        script: "sed -i '1i memory = \"resident\"' $CONFIG; systemctl restart profilerd; sed -i 1d $CONFIG; \
+            for _ in 1 2 3 4; do sleep 1; done; ./leak only slowly & sleep 8; systemctl restart profilerd; kill $!",
+        profile_type: "resident",
+        chain: "_start > ... > main > leak",
+    },
     // This comes last, since tracing the scheduler keeps an emulated daemon busy. The waiter is one sample, so
     // it starts only after the new daemon has caught up with the machine's other processes.
     Kind {
@@ -64,14 +72,6 @@ const KINDS: [Kind; 9] = [
             for _ in 1 2 3 4; do sleep 1; done; ./waiter 2; sleep 1",
         profile_type: "off_cpu",
         chain: r"__libc_start_main > ... > clock_nanosleep > ... > \[sleeping\]",
-    },
-    // A snapshot is taken when a round ends, as it does at a restart.
-    Kind {
-        comm: "leak",
-        script: "sed -i '1i memory = \"resident\"' $CONFIG; systemctl restart profilerd; \
-            ./leak and stay & sleep 8; systemctl restart profilerd; kill $!",
-        profile_type: "resident",
-        chain: "_start > ... > main > leak",
     },
 ];
 

@@ -1,5 +1,5 @@
 /* Leaks 200 MiB in one function, while another allocates and frees ten times as much. With an argument, it only
-   leaks, and with two it then stays. */
+   leaks, and with two it does so slowly and then stays. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 200; i++) {
         leak();
         if (i % 4 == 0 && argc == 1) churn();
+        if (argc > 2) usleep(25000);
     }
     return argc > 2 ? pause() : 0;
 }
