@@ -152,8 +152,8 @@ fn check(guest: Guest, only: Option<&str>) -> Result<()> {
 
     announce(&format!("booting the guest {}", guest.name()));
     let mut console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
-    if is_stuck_on_a_patched_jump(&console) {
-        announce("QEMU ran stale code and locked the guest up; booting it once more");
+    if is_stuck_on_a_patched_jump(&console) || trapped_on_a_removed_breakpoint(&console) {
+        announce("QEMU ran stale code, which stopped the guest; booting it once more");
         console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
     }
     let passed = console.iter().filter(|line| line.contains("test result: ok.") && !line.contains(" 0 passed")).count();
@@ -171,6 +171,13 @@ fn is_stuck_on_a_patched_jump(console: &[String]) -> bool {
     }
     let code = report.find(|line| line.contains("Code: "));
     code.is_some_and(|code| ["<e9>", "<eb>", "<0f> 1f 44", "<66> 90"].iter().any(|jump| code.contains(jump)))
+}
+
+/// The same fault of QEMU's, where the kernel takes the trap for an error. The report marks the byte after the trap, and
+/// the one before that is no breakpoint (`cc`).
+fn trapped_on_a_removed_breakpoint(console: &[String]) -> bool {
+    let mut report = console.iter().skip_while(|line| !line.contains("int3: 0000"));
+    report.find_map(|line| line.split_once("Code: ")?.1.split_once(" <")).is_some_and(|(code, _)| !code.ends_with("cc"))
 }
 
 /// Shows the guest's console until it powers off, and returns its lines.
