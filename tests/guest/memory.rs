@@ -17,11 +17,13 @@ fn the_leak_of_a_process_that_is_killed_for_memory_is_in_the_history() {
     let mut daemon = Daemon::builder(&scratch).config("memory = ['resident', 'heap']\ncpu_ceiling_percent = 0").start();
     assert!(!daemon.spawn(&limited.script("exec ./leak only")).wait().success());
 
+    daemon.wait_until("the kill in the metrics", |daemon| {
+        daemon.metrics().get(r#"profilerd_oom_kills_total{service="victim"}"#) == Some(1.0)
+    });
     let kill = daemon.wait_for("the kill on the timeline", |daemon| {
         daemon.get("/api/v1/timeline?from=now-10m").ok().json()["oom_kills"].get(0).cloned()
     });
     assert_eq!([&kill["service"], &kill["type"]], ["victim", "resident"]);
-    assert_eq!(daemon.metric(r#"profilerd_oom_kills_total{service="victim"}"#), 1.0);
     assert!(daemon.stop().success());
 
     let (daemon, time) = (Daemon::start(&scratch), kill["time"].as_str().unwrap());

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     clock::{self, Time},
+    memory::kernel::page_bytes,
     process::Process,
     profile::{Labels, OOM_KILL_LABEL},
     symbols::SymbolCache,
@@ -31,8 +32,9 @@ pub struct Holdings {
     live: HashMap<(u32, Time), Allocation>,
     /// A recording reports what a process held as it exited.
     keeps_exited: bool,
-    /// When the processes were last listed.
+    /// When the processes were last listed, and the time before that.
     listed: Time,
+    listed_before: Time,
 }
 
 struct Allocation {
@@ -70,7 +72,7 @@ impl Holdings {
     /// The stacks may take `limit_bytes`. The kernel's table limits the number of allocations.
     pub fn new(limit_bytes: usize, keeps_exited: bool) -> Self {
         let (stacks, holders, live) = Default::default();
-        Self { stacks, limit_bytes, holders, live, keeps_exited, listed: 0 }
+        Self { stacks, limit_bytes, holders, live, keeps_exited, listed: 0, listed_before: 0 }
     }
 
     /// Takes a record of memory or of a listed process as it arrives. Its stack may be resolved after its release.
@@ -125,7 +127,7 @@ impl Holdings {
 
     /// A process that this listing lacks has exited.
     pub fn note_listing(&mut self, time: Time) {
-        self.listed = time;
+        self.listed_before = std::mem::replace(&mut self.listed, time);
     }
 
     /// Takes the kernel's figure for a process's resident anonymous memory, as of now.
@@ -201,9 +203,10 @@ impl Holdings {
         self.keeps_exited || holder.last_seen >= self.listed || holder.killed.is_some()
     }
 
-    /// Forgets the processes that no profile after `end` reports.
+    /// Forgets the processes that no profile after `end` reports. One that has just gone stays for another listing, since
+    /// the record of its kill may be held up in the ring.
     pub fn forget_ended(&mut self, end: Time) {
-        let (keeps_exited, listed) = (self.keeps_exited, self.listed);
+        let (keeps_exited, listed) = (self.keeps_exited, self.listed_before);
         let is_needed = |holder: &Holder| holder.killed.map_or(holder.last_seen >= listed, |killed| killed >= end);
         self.holders.retain(|_, holder| keeps_exited || is_needed(holder));
         self.live.retain(|_, allocation| self.holders.contains_key(&allocation.holder));
@@ -267,13 +270,19 @@ impl Holder {
         if is_current { (1.0 + self.excess_bytes.min(0) as f64 / self.sampled_page_bytes as f64).max(0.0) } else { 1.0 }
     }
 
-    /// What makes up the kernel's figure besides the samples. For a process that has died, that figure is out of date.
+    /// What makes up the kernel's figure besides the samples. That figure is out of date once a process has exited,
+    /// but one that was killed has had no time to free anything.
     fn unsampled(&self, has_exited: bool) -> impl Iterator<Item = (Marker, u64)> {
         let excess_bytes = self.excess_bytes.max(0) as u64;
         // What a child inherited was its parent's too, and it may since have run another program.
         let was_shared = has_exited && self.origin == Marker::Inherited && self.killed.is_none();
         let earlier_bytes = if was_shared { 0 } else { excess_bytes.min(self.earlier_bytes) };
-        let other_bytes = if has_exited || self.is_frozen { 0 } else { excess_bytes - earlier_bytes };
+        let other_bytes = match self.killed {
+            // A kill is found by its profile, so that is never empty.
+            Some(_) if self.sampled_page_bytes + excess_bytes == 0 && self.heap_records.is_empty() => page_bytes(),
+            None if has_exited || self.is_frozen => 0,
+            _ => excess_bytes - earlier_bytes,
+        };
         [(self.origin, earlier_bytes), (Marker::Unattributed, other_bytes)].into_iter().filter(|(_, bytes)| *bytes > 0)
     }
 }
@@ -295,4 +304,48 @@ fn amount_of(header: &Header) -> [u64; 2] {
 
 fn add<const COUNT: usize>(totals: &mut [u64; COUNT], amounts: [u64; COUNT]) {
     totals.iter_mut().zip(amounts).for_each(|(total, amount)| *total = total.saturating_add(amount));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Tracker;
+
+    const KEY: u64 = 7;
+    const MIB: u64 = 1 << 20;
+
+    fn observe(holdings: &mut Holdings, kind: u8, time: Time) {
+        let header = Header { kind, time, pid: 1, image_key: KEY, weight: MIB, ..Header::default() };
+        holdings.observe(&header, &Tracker::default().sampled(1, time, Some(KEY)).borrow());
+        holdings.holders.get_mut(&KEY).unwrap().labels = Some(Rc::default());
+    }
+
+    fn killed_bytes(holdings: &Holdings, end: Time) -> u64 {
+        let mut total = 0;
+        holdings.snapshot(end, |sample, [_, bytes, ..]| {
+            total += crate::profile::label(sample.labels, OOM_KILL_LABEL).map_or(0, |_| bytes);
+        });
+        total
+    }
+
+    #[test]
+    fn a_killed_process_is_in_the_profile_even_without_samples() {
+        let mut holdings = Holdings::new(1 << 20, false);
+        observe(&mut holdings, KIND_OOM_KILL, 10);
+        assert_eq!(killed_bytes(&holdings, 20), page_bytes());
+    }
+
+    #[test]
+    fn a_kill_that_is_drained_late_has_all_that_the_process_held() {
+        let mut holdings = Holdings::new(1 << 20, false);
+        observe(&mut holdings, KIND_PAGES, 10);
+        holdings.set_anonymous_bytes(KEY, MIB);
+        holdings.set_anonymous_bytes(KEY, 5 * MIB);
+        holdings.note_listing(30);
+        holdings.forget_ended(30);
+        observe(&mut holdings, KIND_OOM_KILL, 20);
+        assert_eq!(killed_bytes(&holdings, 40), 5 * MIB);
+        holdings.forget_ended(40);
+        assert_eq!(killed_bytes(&holdings, 50), 0);
+    }
 }
