@@ -11,6 +11,7 @@ pub mod inspection;
 pub mod item;
 pub mod listing;
 pub mod notice;
+pub mod page_blocks;
 pub mod process_table;
 pub mod rate_limiter;
 pub mod record;

@@ -38,9 +38,10 @@ impl KernelSizes {
     }
 
     /// The least that a sample of pages stands for. On average it stands for half as much again, so that the samples of
-    /// all the machine's memory fit the table.
-    pub fn page_unit_bytes(&self, machine_bytes: u64) -> u64 {
-        (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(256 << 10)
+    /// all the machine's memory fit the table. The daemon is always on, so it takes fewer than a recording.
+    pub fn page_unit_bytes(&self, machine_bytes: u64, is_recording: bool) -> u64 {
+        let least = if is_recording { 256 << 10 } else { 512 << 10 };
+        (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(least)
     }
 
     /// Adds the programs and the side-band rings to what the maps take.

@@ -9,8 +9,8 @@ use aya_ebpf::{EbpfContext, macros::raw_tracepoint, programs::RawTracePointConte
 use profiler_common::{
     allocation::{UNCHECKED, page_use},
     notice,
+    page_blocks::PageArray,
     record::KIND_PAGES,
-    scramble,
 };
 
 use crate::{
@@ -30,9 +30,12 @@ const PF_EXITING: u32 = 0x4;
 #[raw_tracepoint]
 pub fn on_page_alloc(context: RawTracePointContext) -> u32 {
     let argument = |index| context_word(context.as_ptr(), index);
-    let (first_page, order) = (argument(0), argument(1));
-    if first_page != 0 && argument(2) & GFP_MOVABLE != 0 {
-        let (key, bytes) = (key_of(first_page, order), 1 << ((order + u64::from(config!(page_shift))) & 63));
+    let (first_page, order) = (argument(0), argument(1) as u32);
+    if first_page != 0
+        && argument(2) & GFP_MOVABLE != 0
+        && let Some(key) = page_array().chosen_page(first_page, order)
+    {
+        let bytes = page_array().weight_bytes(order);
         let allocated = Allocated { key, bytes, first_page, kind: KIND_PAGES, detail: key };
         allocations::offer(context.as_ptr(), ProgramType::RawTracepoint, allocated);
     }
@@ -43,8 +46,10 @@ pub fn on_page_alloc(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn on_page_free(context: RawTracePointContext) -> u32 {
     let first_page = context_word(context.as_ptr(), 0);
-    let key = key_of(first_page, context_word(context.as_ptr(), 1));
-    if let Some(allocation) = allocations::find(key) {
+    let order = context_word(context.as_ptr(), 1) as u32;
+    if let Some(key) = page_array().chosen_page(first_page, order)
+        && let Some(allocation) = allocations::find(key)
+    {
         let is_at_exit = allocation.kernel_pid == allocations::kernel_pid()
             && Task::current().field::<u32>(config!(offsets.task_flags)) & PF_EXITING != 0
             && placement(first_page)[0] & MAPPING_ANONYMOUS != 0;
@@ -81,12 +86,7 @@ fn placement(page: u64) -> [u64; 2] {
     read(page, config!(offsets.page_mapping))
 }
 
-/// One page stands for a block of them. A huge page may be split and freed piece by piece, so that page is chosen at
-/// random, and in such a way that it also stands for whichever piece it ends up in.
 #[inline(always)]
-fn key_of(first_page: u64, order: u64) -> u64 {
-    /// The `struct page`s of the largest block take this many bits of address.
-    const BLOCK_SHIFT: u32 = 16;
-    let index = scramble(first_page >> BLOCK_SHIFT) & ((1 << (order & 31)) - 1);
-    first_page.wrapping_add(index.wrapping_mul(config!(offsets.page_struct_bytes).into()))
+fn page_array() -> PageArray {
+    PageArray { struct_bytes: config!(offsets.page_struct_bytes).into(), page_shift: config!(page_shift) }
 }

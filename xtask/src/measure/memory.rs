@@ -55,14 +55,14 @@ pub fn run(args: Args) -> Result<()> {
         daemon.args(["sh", "-c", BUILD]).arg(&programs);
         daemon
     };
-    let mut shares = Vec::new();
-    for daemon in &daemons {
+    let sampled_builds = daemons.each_ref().map(|daemon| {
         let mut outer = profiling("record --frequency 1999");
         outer.arg(&profilerd).args(daemon.split(' ')).arg("--");
-        shares.push(own_percent(&build_under(outer).read()?));
-    }
+        build_under(outer)
+    });
+    let shares = interleaved(sampled_builds, args.runs.div_ceil(3), own_percent)?.map(|percents| median(&percents));
     let builds = daemons.map(|daemon| build_under(profiling(&daemon)));
-    let [without, with] = interleaved(builds, args.runs)?;
+    let [without, with] = interleaved(builds, args.runs, first_number)?;
     let mut percents: Vec<_> =
         with.iter().zip(&without).map(|(with, without)| 100.0 * (with / without - 1.0)).collect();
     percents.sort_by(f64::total_cmp);
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
     let script = MEMLEAK.replace("LIBC", &folder.path().join("libc.so.6").to_string_lossy());
     commands[2].args([WITH_TRACEFS, "sh", "bpftrace", "-o", "/dev/null", "-e", &script, "-c"]);
     commands[2].arg(format!("{} 50000", calls.display()));
-    let [alone, ours, theirs] = interleaved(commands, args.runs.div_ceil(3))?.map(|nanos| median(&nanos));
+    let [alone, ours, theirs] = interleaved(commands, args.runs.div_ceil(3), first_number)?.map(|nanos| median(&nanos));
     println!("| A call of `malloc` or `free`, ns | profilerd | bpftrace | Ratio |\n|--:|--:|--:|--:|");
     println!("| {alone:.0} | {ours:.0} | {theirs:.0} | {:.2} |", ours / theirs);
     Ok(())
@@ -91,13 +91,17 @@ pub fn run(args: Args) -> Result<()> {
 
 /// The samples in profilerd's processes and eBPF programs, as a percentage of the others. Unlike a time, it does not vary
 /// with the machine's speed.
-fn own_percent(folded: &str) -> f64 {
+fn own_percent(folded: &str) -> Option<f64> {
     let (mut own, mut others) = (0.0, 0.0);
     for (stack, count) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
         let is_own = stack.starts_with("profilerd") || stack.contains(";bpf_trace_run") || stack.contains(";bpf_prog_");
         *if is_own { &mut own } else { &mut others } += count.parse().unwrap_or(0.0);
     }
-    100.0 * own / others
+    (others > 0.0).then(|| 100.0 * own / others)
+}
+
+fn first_number(output: &str) -> Option<f64> {
+    output.lines().find_map(|line| line.parse().ok())
 }
 
 /// bpftrace probes a file in all processes that map it, so the program gets a copy of the library to itself.
@@ -108,13 +112,17 @@ fn build_with_own_c_library(source: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// The number that each command prints, for each run. Changes in the machine's speed affect all of them equally.
-fn interleaved<const COUNT: usize>(mut commands: [Command; COUNT], runs: usize) -> Result<[Vec<f64>; COUNT]> {
+/// The result of each command's output, for each run. Changes in the machine's speed affect all of them equally.
+fn interleaved<const COUNT: usize>(
+    mut commands: [Command; COUNT],
+    runs: usize,
+    result: fn(&str) -> Option<f64>,
+) -> Result<[Vec<f64>; COUNT]> {
     let mut results = [const { Vec::new() }; COUNT];
     for _ in 0..runs {
         for (command, results) in commands.iter_mut().zip(&mut results) {
             let output = command.stderr(Stdio::null()).read()?;
-            results.push(output.lines().find_map(|line| line.parse().ok()).context("a command printed no result")?);
+            results.push(result(&output).context("a command printed no result")?);
         }
     }
     Ok(results)
