@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"time"
 )
 
 const mebibyte = 1 << 20
@@ -40,6 +41,10 @@ func main() {
 	for i := 0; i < 200; i++ {
 		leak()
 		churn()
+		// A profiler has to read the heap once while the process lives, and the rest takes only a moment.
+		if i == 0 {
+			time.Sleep(2 * time.Second)
+		}
 	}
 	runtime.GC()
 	if len(os.Args) == 1 {
