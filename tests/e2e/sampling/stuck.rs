@@ -25,8 +25,8 @@ fn assert_deadlock(build: &str, command: &str, chains: [&str; 2]) {
     for (thread, chain) in ["first", "second"].into_iter().zip(chains) {
         let own = dump.filter(|stack| stack.contains(&format!("\"{thread}\" (sleeping);")));
         assert_eq!(own.count(&format!(r"^ > [^\[].* > ... > {chain} > ... > .*futex.* \[kernel\]")), 1, "{dump}");
-        // The round is a second long.
-        assert!((990_000..=1_000_010).contains(&waits.count(&format!("{chain} > ... > .*futex.*"))), "{waits}");
+        // The round is a second long. A JVM renews its waits, and up to 10 ms of a new one count in the next round.
+        assert!((989_000..=1_011_000).contains(&waits.count(&format!("{chain} > ... > .*futex.*"))), "{waits}");
     }
 }
 
