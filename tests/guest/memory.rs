@@ -24,6 +24,7 @@ fn the_leak_of_a_process_that_is_killed_for_memory_is_in_the_history() {
         daemon.get("/api/v1/timeline?from=now-10m").ok().json()["oom_kills"].get(0).cloned()
     });
     assert_eq!([&kill["service"], &kill["type"]], ["victim", "resident"]);
+    assert_eq!(daemon.metric(r#"profilerd_oom_kills_total{service="victim"}"#), 1.0);
     assert!(daemon.stop().success());
 
     let (daemon, time) = (Daemon::start(&scratch), kill["time"].as_str().unwrap());
