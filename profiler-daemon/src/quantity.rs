@@ -1,7 +1,8 @@
-//! Parses durations and sizes in flags and settings.
+//! Parses durations, sizes and choices in flags and settings.
 
 use std::{fmt, time::Duration};
 
+use clap::ValueEnum;
 use serde::{Deserializer, de};
 
 /// The error says how to fix the value.
@@ -46,6 +47,17 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Resul
 /// For `#[serde(deserialize_with)]`.
 pub fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     deserializer.deserialize_any(Scalar(bytes))
+}
+
+/// For `#[serde(deserialize_with)]`: a choice as its flag spells it, in any letter case.
+pub fn deserialize_choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T, D::Error> {
+    deserializer.deserialize_any(Scalar(|text| {
+        T::from_str(text.trim(), true).map_err(|_| {
+            let choices =
+                T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
+            format!("use one of {}", choices.collect::<Vec<_>>().join(", "))
+        })
+    }))
 }
 
 /// Passes a TOML string or number to a parser. The parser runs inside the visitor, so that its error gets a line

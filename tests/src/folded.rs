@@ -49,7 +49,8 @@ impl Folded {
             let (stack, count) = line.rsplit_once(' ')?;
             Some((stack.to_owned(), count.parse().ok()?))
         };
-        let stacks = text.lines().map(|line| parse(line).unwrap_or_else(|| panic!("not a folded line: {line:?}")));
+        let lines = text.lines().filter(|line| !line.starts_with("# "));
+        let stacks = lines.map(|line| parse(line).unwrap_or_else(|| panic!("not a folded line: {line:?}")));
         Self { stacks: stacks.collect() }
     }
 

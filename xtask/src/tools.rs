@@ -51,7 +51,7 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Apt(&["llvm", "libc6-dbg", "dwz", "debuginfod", "iproute2"])),
     (Full, Conda { name: "libstdcxx", packages: &["libstdcxx=16.2.0"] }),
     // Formats and exporters.
-    (Ordinary, Apt(&["openssl", "time"])),
+    (Ordinary, Apt(&["openssl", "time", "libgoogle-perftools4", "bsdutils"])),
     // The daemon.
     (Ordinary, Command { name: "prometheus", package: "prometheus" }),
     (Ordinary, Command { name: "curl", package: "curl" }),

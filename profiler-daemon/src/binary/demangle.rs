@@ -9,7 +9,6 @@ use super::bytes::MAX_NAME_BYTES;
 
 /// How much of a C++ or Rust name is spelled out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
 pub enum Demangle {
     /// The mangled name
     None,

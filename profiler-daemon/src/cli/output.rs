@@ -12,6 +12,9 @@ use flate2::{Compression, write::GzEncoder};
 use super::error::UsageError;
 use crate::profile::{self, Detail, Format, Frame, FrameKind, Profile, Style, symbols_file};
 
+/// About a screenful.
+const TERMINAL_ROWS: usize = 30;
+
 #[derive(clap::Args)]
 pub struct OutputArgs {
     /// Write to FILE, in the format of its extension: .folded, .pb.gz, .svg, .html or .json
@@ -19,8 +22,12 @@ pub struct OutputArgs {
     output: Option<PathBuf>,
 
     /// The format, whatever the extension
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
+
+    /// Rows of the top table, 0 for all [default: 30 on a terminal, else all]
+    #[arg(long, value_name = "ROWS")]
+    limit: Option<usize>,
 
     /// Show each frame's source file
     #[arg(long)]
@@ -40,22 +47,26 @@ pub struct OutputArgs {
 }
 
 impl OutputArgs {
-    /// Opens the files, so that a bad path is found before the work and not after it.
+    /// Opens the files, so that a bad path is found before the work and not after it. A terminal gets the top
+    /// table, and any other output gets `default`, unless the flags name a format.
     pub fn open(&self, default: Format) -> Result<Output> {
         let path = self.output.as_deref().filter(|path| *path != Path::new("-"));
-        let format = self.format.or_else(|| Format::from_path(path?)).unwrap_or(default);
-        if format == Format::Pprof && path.is_none() && io::stdout().is_terminal() {
+        let is_terminal = path.is_none() && io::stdout().is_terminal();
+        let format =
+            self.format.or_else(|| Format::from_path(path?)).unwrap_or(if is_terminal { Format::Top } else { default });
+        if format == Format::Pprof && is_terminal {
             return Err(UsageError("pprof is a binary format; write it to a file with -o FILE.pb.gz".into()).into());
         }
         if path.is_some() && path == self.symbols_out.as_deref() {
             return Err(UsageError("-o and --symbols-out name the same file; give each its own".into()).into());
         }
         let detail = Detail { file: self.show_file, line: self.show_line, address: self.show_address };
+        let max_rows = self.limit.or(is_terminal.then_some(TERMINAL_ROWS)).filter(|rows| *rows > 0);
         Ok(Output {
             file: path.map(OutputFile::open).transpose()?,
             symbols: self.symbols_out.as_deref().map(OutputFile::open).transpose()?,
             format,
-            style: Style { detail, ..Style::default() },
+            style: Style { detail, max_rows, ..Style::default() },
         })
     }
 }
@@ -75,8 +86,8 @@ impl Output {
         self.file.as_ref().map(|file| file.path.as_path())
     }
 
-    pub fn is_terminal(&self) -> bool {
-        self.file.is_none() && io::stdout().is_terminal()
+    pub fn format(&self) -> Format {
+        self.format
     }
 
     /// Whether `--symbols-out` was given, which needs names even for a raw profile.

@@ -38,7 +38,7 @@ pub struct SamplingArgs {
     pub cgroup: Option<PathBuf>,
 
     /// What triggers a sample [default: cpu-clock]
-    #[arg(long, env = "PROFILERD_EVENT", value_name = "NAME")]
+    #[arg(long, env = "PROFILERD_EVENT", value_name = "NAME", ignore_case = true)]
     #[arg(value_parser = EnvAwareParser(EnumValueParser::<Event>::new()))]
     pub event: Option<Event>,
 
@@ -52,7 +52,7 @@ pub struct SamplingArgs {
     pub memory: Vec<MemoryType>,
 
     /// How much of C++ and Rust names to spell out [default: templates]
-    #[arg(long, env = "PROFILERD_DEMANGLE", value_name = "STYLE")]
+    #[arg(long, env = "PROFILERD_DEMANGLE", value_name = "STYLE", ignore_case = true)]
     #[arg(value_parser = EnvAwareParser(EnumValueParser::<Demangle>::new()))]
     pub demangle: Option<Demangle>,
 

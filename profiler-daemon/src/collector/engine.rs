@@ -334,16 +334,12 @@ impl Engine {
     fn set_frequency(&mut self) -> Result<()> {
         let (options, metrics) = (&self.options, &self.metrics);
         let allowed_hz = self.governor.frequency_hz(options.frequency_hz);
-        let is_throttled = allowed_hz < options.frequency_hz;
-        match (metrics.throttled.set(is_throttled.into()) == 1, is_throttled) {
-            (false, true) => tracing::warn!("profiling costs more than cpu_ceiling_percent, so the rate is lowered"),
-            (true, false) => tracing::info!("the rate is back at {allowed_hz} Hz"),
-            _ => {}
-        }
+        metrics.throttled.set((allowed_hz < options.frequency_hz).into());
+        self.governor.log_change(options.frequency_hz);
         self.sampler.set_frequency(if options.paused || self.is_stopping { 0 } else { allowed_hz })?;
         metrics.frequency.set(self.sampler.frequency_hz().into());
         if self.sampler.frequency_hz() > 0 {
-            self.pipeline.rounds().set_frequency(self.sampler.frequency_hz());
+            self.pipeline.rounds().set_frequency(self.sampler.frequency_hz(), options.frequency_hz, clock::now());
         }
         Ok(())
     }

@@ -16,6 +16,8 @@ pub struct Governor {
     is_warm: bool,
     /// In force while it is below the wanted rate.
     limit_hz: Option<u32>,
+    /// The lowered rate that the log last gave.
+    logged_hz: Option<u32>,
 }
 
 impl Governor {
@@ -23,9 +25,23 @@ impl Governor {
         self.limit_hz.map_or(wanted_hz, |limit| limit.min(wanted_hz))
     }
 
+    /// The rate may change with every span, so only its first fall, each halving and its return are logged.
+    pub fn log_change(&mut self, wanted_hz: u32) {
+        let hertz = self.frequency_hz(wanted_hz);
+        if hertz < wanted_hz && self.logged_hz.is_none_or(|logged| hertz <= logged / 2) {
+            tracing::warn!(
+                "profiling costs more than cpu_ceiling_percent, so the rate is lowered to {hertz} Hz from \
+                 {wanted_hz} Hz"
+            );
+            self.logged_hz = Some(hertz);
+        } else if hertz == wanted_hz && self.logged_hz.take().is_some() {
+            tracing::info!("the rate is back at {hertz} Hz");
+        }
+    }
+
     /// `ceiling_cores` is what may be spent; `spent_nanos` is called only at the end of a span.
     pub fn review(&mut self, now: Time, wanted_hz: u32, ceiling_cores: Option<f64>, spent_nanos: impl FnOnce() -> u64) {
-        let Some(ceiling) = ceiling_cores else { return *self = Self::default() };
+        let Some(ceiling) = ceiling_cores else { return *self = Self { logged_hz: self.logged_hz, ..Self::default() } };
         if self.span.is_some_and(|(start, _)| now < start + SPAN_NANOS) {
             return;
         }

@@ -32,6 +32,7 @@ pub struct Settings {
 
     #[serde(deserialize_with = "checked::frequency")]
     pub frequency: u32,
+    #[serde(deserialize_with = "quantity::deserialize_choice")]
     pub event: Event,
     pub off_cpu: bool,
     #[serde(deserialize_with = "values::memory_types")]
@@ -40,6 +41,7 @@ pub struct Settings {
     pub allow_unsafe_kernel: bool,
     pub btf: Option<PathBuf>,
     pub inline: bool,
+    #[serde(deserialize_with = "quantity::deserialize_choice")]
     pub demangle: Demangle,
 
     #[serde(deserialize_with = "checked::pids")]

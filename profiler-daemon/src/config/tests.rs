@@ -81,3 +81,11 @@ fn a_reload_keeps_the_old_values_of_keys_that_need_a_restart() {
     assert_eq!(new.keep_restart_only_keys(&Settings::default()), ["listen", "history.enabled"]);
     assert!(new == Settings { frequency: 9, ..Settings::default() });
 }
+
+#[test]
+fn a_choice_may_have_any_letter_case() {
+    let text = "demangle = 'full'\nevent = 'page-faults'\nexport.directory = { path = '/1', format = 'folded' }";
+    let shouted = text.replace("full", "FULL").replace("page-faults", "Page-Faults").replace("folded", "Folded");
+    assert!(parse(shouted.as_bytes()).unwrap() == parse(text.as_bytes()).unwrap());
+    assert!(error_message("demangle = 'all'").contains("use one of none, simplified, templates, full"));
+}

@@ -44,6 +44,9 @@ use crate::{live::Round, memory::headroom::Claim};
 /// Packing takes a small part of a round, so this queue fills only on a machine that is starved of CPU.
 const UNPACKED_ROUNDS: usize = 8;
 
+/// Each daemon draws its [`Route::delay_share`] below this.
+const MAX_DELAY_SHARE: f64 = 1.0 / 3.0;
+
 /// The exporters' names in settings, logs and metrics.
 const NAMES: [&str; 3] = ["pyroscope", "otlp", "directory"];
 
@@ -88,10 +91,11 @@ impl Exporters {
     /// What is queued goes on to the new destination. On an error nothing changes.
     pub fn reconfigure(&self, options: &Options) -> Result<()> {
         let Options { pyroscope, otlp, directory } = options;
+        let delay_share = fastrand::f64() * MAX_DELAY_SHARE;
         let routes = [
-            pyroscope.as_ref().map(|options| route(Pyroscope::new(options)?, options.queue_size)),
-            otlp.as_ref().map(|options| route(Otlp::new(options)?, options.queue_size)),
-            directory.as_ref().map(|options| route(Directory::new(options)?, options::default_queue_size())),
+            pyroscope.as_ref().map(|options| route(Pyroscope::new(options)?, options.queue_size, delay_share)),
+            otlp.as_ref().map(|options| route(Otlp::new(options)?, options.queue_size, delay_share)),
+            directory.as_ref().map(|options| route(Directory::new(options)?, options::default_queue_size(), 0.0)),
         ];
         let routes = routes.into_iter().zip(NAMES);
         let routes = routes.map(|(route, name)| route.transpose().with_context(|| format!("[export.{name}]")));
@@ -112,8 +116,8 @@ impl Exporters {
     }
 }
 
-fn route(destination: impl Destination + 'static, queue_bytes: u64) -> Result<Route> {
-    Ok(Route { destination: Arc::new(destination), queue_bytes })
+fn route(destination: impl Destination + 'static, queue_bytes: u64, delay_share: f64) -> Result<Route> {
+    Ok(Route { destination: Arc::new(destination), queue_bytes, delay_share })
 }
 
 fn pack(jobs: &Receiver<Job>, outboxes: &Outboxes) {

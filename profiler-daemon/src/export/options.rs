@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     client::Url,
-    quantity::{deserialize_bytes, deserialize_duration},
+    quantity::{deserialize_bytes, deserialize_choice, deserialize_duration},
 };
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -50,7 +50,7 @@ pub struct BackendOptions {
 #[serde(deny_unknown_fields)]
 pub struct DirectoryOptions {
     pub path: PathBuf,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "deserialize_choice")]
     pub format: FileFormat,
     #[serde(default = "default_retention", deserialize_with = "deserialize_duration")]
     pub retention: Duration,
@@ -58,8 +58,7 @@ pub struct DirectoryOptions {
     pub max_size: u64,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum FileFormat {
     #[default]
     Pprof,

@@ -19,6 +19,8 @@ use crate::{
     profile::{BytesPerItem, Profile},
 };
 
+/// A longer round waits no longer than one of this length.
+const MAX_DELAYED_ROUND: Duration = Duration::from_secs(15);
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
@@ -32,6 +34,9 @@ const WARNING_INTERVAL: Duration = Duration::from_mins(5);
 pub struct Route {
     pub destination: Arc<dyn Destination>,
     pub queue_bytes: u64,
+    /// The part of its length for which a round waits. The rounds of all hosts end at the same moment, and a backend
+    /// should not get them all at once.
+    pub delay_share: f64,
 }
 
 pub struct Outbox {
@@ -54,7 +59,7 @@ struct State {
     bytes: u64,
     /// The number of consecutive failures.
     failures: u32,
-    /// The end of our own back-off.
+    /// The end of our own back-off or delay.
     backoff_until: Option<Instant>,
     /// The end of the pause that the destination asked for, which a flush honours too.
     paused_until: Option<Instant>,
@@ -96,6 +101,11 @@ impl Outbox {
         let mut state = self.lock();
         match payloads {
             Ok(payloads) => {
+                if let Some(route) = state.route.as_ref().filter(|_| state.queue.is_empty()) {
+                    let length = Duration::from_nanos(profile.duration_nanos.unsigned_abs()).min(MAX_DELAYED_ROUND);
+                    state.backoff_until =
+                        state.backoff_until.max(Some(Instant::now() + length.mul_f64(route.delay_share)));
+                }
                 state.bytes += payloads.iter().map(size).sum::<u64>();
                 state.queue.extend(payloads.into_iter().map(|payload| (payload, Instant::now())));
             }

@@ -63,7 +63,7 @@ impl Harness {
     fn connect(outbox: &Arc<Outbox>, queue_bytes: u64) -> (Receiver<i64>, Sender<Result<(), Failure>>) {
         let ((attempted, attempts), (outcomes, script)) = (mpsc::channel(), mpsc::channel());
         let destination = Scripted { attempts: attempted, outcomes: Mutex::new(script) };
-        outbox.set_route(route(destination, queue_bytes).ok()).unwrap();
+        outbox.set_route(route(destination, queue_bytes, 0.0).ok()).unwrap();
         (attempts, outcomes)
     }
 

@@ -196,7 +196,8 @@ fn report(read: &Profile) -> anyhow::Result<()> {
 }
 
 fn pprof_file(bytes: &[u8]) -> anyhow::Result<()> {
-    let pprof::Decoded { mut profile, pruning } = pprof::decode(bytes)?;
+    let pprof::Decoded { mut profile, pruning } =
+        profile::gperftools::decode(bytes).unwrap_or_else(|| pprof::decode(bytes))?;
     pruning.iter().for_each(|pruning| pruning.apply(&mut profile));
     report(&profile)
 }

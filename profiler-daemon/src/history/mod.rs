@@ -2,6 +2,7 @@
 
 mod writer;
 
+mod labels;
 mod query;
 mod store;
 mod timeline;
@@ -9,11 +10,13 @@ mod timeline;
 mod database;
 mod files;
 mod span;
+mod usage;
 
 mod pack;
 mod reduce;
 mod unpack;
 
+mod coverage;
 mod encoding;
 mod error;
 mod options;
@@ -33,12 +36,14 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+pub use coverage::SECOND;
 pub use error::Error;
+pub use labels::LabelValues;
 pub use options::Options;
 use prometheus_client::registry::Registry;
 pub use query::{Answer, Query, Snapshot};
 pub use store::Store;
-pub use timeline::{LabelValues, MAX_BUCKETS, Timeline};
+pub use timeline::{MAX_BUCKETS, Timeline};
 use writer::{Message, Shared, State, Writer};
 
 use crate::{live::Round, memory::HISTORY_QUEUE_DIVISOR};
@@ -60,6 +65,7 @@ impl History {
             options: Mutex::new(options),
             state: State::Closed.into(),
             damage: Mutex::default(),
+            write_error: Mutex::default(),
             queued_bytes: 0.into(),
             metrics: writer::Metrics::default(),
         });
@@ -98,6 +104,11 @@ impl History {
 
     pub fn reconfigure(&self, options: Options) {
         *self.shared.options.lock().unwrap_or_else(PoisonError::into_inner) = options;
+    }
+
+    /// Why rounds are not being stored, if they are not.
+    pub fn write_error(&self) -> Option<String> {
+        self.shared.write_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Runs `question` on one consistent state of the database, on the caller's thread.

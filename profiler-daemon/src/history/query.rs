@@ -1,6 +1,6 @@
 //! Reading: picks the spans that make up a range, and sums them into a profile.
 
-use std::{ops::Range, path::Path, time::Duration};
+use std::{ops::Range, path::Path};
 
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, params_from_iter};
@@ -34,10 +34,8 @@ pub struct Query {
 }
 
 pub struct Answer {
-    /// The profile's start and duration give the range that it really covers.
+    /// Its time is the range that it really covers.
     pub profile: Profile,
-    /// How much of that range has rounds.
-    pub recorded_nanos: i64,
     /// Whether it lost detail while its limits were below [`LimitScale::FULL`].
     pub was_memory_limited: bool,
 }
@@ -70,13 +68,14 @@ impl Snapshot {
                 sample.values.resize(value_types.len(), 0);
             }
             merger.add(&part.profile).map_err(|_| Error::damaged_span())?;
-            first.get_or_insert((part.profile.header(), part.recorded_nanos));
+            first.get_or_insert(part.profile.header());
             was_memory_limited |= part.was_memory_limited;
         }
-        let (Profile { period, start_nanos, duration_nanos, .. }, recorded_nanos) = first.unwrap_or_default();
+        let Profile { period, start_nanos, duration_nanos, unrecorded_nanos, .. } = first.unwrap_or_default();
         let default_value = value_types.len().saturating_sub(1);
-        let profile = Profile { default_value, period, start_nanos, duration_nanos, ..merger.finish() };
-        Ok(Answer { profile, recorded_nanos, was_memory_limited })
+        let profile =
+            Profile { default_value, period, start_nanos, duration_nanos, unrecorded_nanos, ..merger.finish() };
+        Ok(Answer { profile, was_memory_limited })
     }
 
     /// Reads one of `pair_count` pairs of values, which share the limits on an answer's size equally.
@@ -106,32 +105,26 @@ impl Snapshot {
         };
         let Some(all) = Span::union(&spans) else {
             header.comments.push("Nothing was recorded in this range.".into());
-            return Ok(Answer { profile: header, recorded_nanos: 0, was_memory_limited });
+            return Ok(Answer { profile: header, was_memory_limited });
         };
         let period_type =
             if query.profile_type.is_snapshot { query.profile_type.period_type() } else { pair[1].clone() };
         header.period = all.period.map(|period| (period_type, period));
-        header.start_nanos = all.time.start;
-        header.duration_nanos = all.time.end.saturating_sub(all.time.start);
+        all.coverage.apply_to(&mut header);
         header.comments = LostDetail(losses.0 | all.losses.0).comments(tree.texts.contains(SHORTENED));
         if was_memory_limited {
             header
                 .comments
                 .push("Memory is short, so this has less detail than is stored; raise memory_budget.".into());
         }
-        if header.duration_nanos.abs_diff(all.recorded_nanos) > (header.duration_nanos.unsigned_abs() / 50).max(1 << 30)
-        {
-            let length =
-                humantime::format_duration(Duration::from_secs(all.recorded_nanos.unsigned_abs() / 1_000_000_000));
-            header.comments.push(format!("The rounds in this range add up to {length}."));
-        }
+        header.comments.extend(all.coverage.comments(&query.time));
         let mut profile = tree.into_profile(header);
         if query.profile_type.is_snapshot && all.rounds > 1 {
             profile.scale_keeping_totals(1.0 / all.rounds as f64);
             profile.samples.retain(|sample| sample.values.iter().any(|value| *value != 0));
             profile.comments.push(format!("This is the average of {} snapshots.", all.rounds));
         }
-        Ok(Answer { profile, recorded_nanos: all.recorded_nanos, was_memory_limited })
+        Ok(Answer { profile, was_memory_limited })
     }
 
     fn matching_share(&self, spans: &[Span], selector: &Selector) -> Result<f64, Error> {
@@ -200,8 +193,7 @@ impl SpanForest {
     pub fn cover(&self, too_coarse: impl Fn(&Span) -> bool) -> Vec<Span> {
         let (mut cover, mut pending) = (Vec::new(), self.below(None).iter().rev().collect::<Vec<_>>());
         while let Some(span) = pending.pop() {
-            let exceeds_range = span.time.start < self.time.start || span.time.end > self.time.end;
-            if span.has_children && (exceeds_range || too_coarse(span)) {
+            if span.has_children && (!span.coverage.is_within(&self.time) || too_coarse(span)) {
                 pending.extend(self.below(Some(span.id)).iter().rev());
             } else {
                 cover.push(span.clone());

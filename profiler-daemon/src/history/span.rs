@@ -3,13 +3,14 @@
 //! A span of a snapshot type also stores a sum. Readers divide it by [`Span::rounds`], so that an average over any mix
 //! of levels is exact and is rounded only once.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
 use super::{
     Error,
+    coverage::Coverage,
     encoding::{self, Stacks, Totals},
     reduce::{LostDetail, MAX_OWNERS, Measure},
     tree::Tree,
@@ -53,8 +54,7 @@ pub struct Span {
     pub id: i64,
     pub measure: ValueType,
     pub level: u8,
-    pub time: Range<i64>,
-    pub recorded_nanos: i64,
+    pub coverage: Coverage,
     pub rounds: i64,
     pub period: Option<i64>,
     pub losses: LostDetail,
@@ -77,8 +77,7 @@ impl Span {
                 id: row.get(0)?,
                 measure: ValueType { name: row.get(1)?, unit: row.get(2)? },
                 level: row.get(3)?,
-                time: row.get(4)?..row.get(5)?,
-                recorded_nanos: row.get(6)?,
+                coverage: Coverage { time: row.get(4)?..row.get(5)?, recorded_nanos: row.get(6)? },
                 rounds: row.get(7)?,
                 period: row.get(8)?,
                 losses: LostDetail(row.get(9)?),
@@ -97,7 +96,8 @@ impl Span {
         let entries = stacks.node_steps.len() + stacks.sample_steps.len();
         let (totals, stacks) = (encoding::encode(&totals)?, encoding::encode(&stacks)?);
         self.bytes = (totals.len() + stacks.len()) as i64;
-        let Self { measure, level, time, recorded_nanos, rounds, period, losses, bytes, .. } = &*self;
+        let Self { measure, level, coverage: Coverage { time, recorded_nanos }, rounds, period, losses, bytes, .. } =
+            &*self;
         let (name, unit) = (&*measure.name, &*measure.unit);
         self.id =
             connection.prepare_cached("INSERT INTO spans VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?.insert(
@@ -120,8 +120,7 @@ impl Span {
     /// The row that describes all of `spans` together, if there are any.
     pub fn union(spans: &[Self]) -> Option<Self> {
         spans.iter().cloned().reduce(|sum, span| Self {
-            time: sum.time.start.min(span.time.start)..sum.time.end.max(span.time.end),
-            recorded_nanos: sum.recorded_nanos.saturating_add(span.recorded_nanos),
+            coverage: sum.coverage.union(&span.coverage),
             rounds: sum.rounds.saturating_add(span.rounds),
             period: sum.period.max(span.period),
             losses: LostDetail(sum.losses.0 | span.losses.0),

@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, path::Path};
 use rusqlite::{Connection, params};
 
 use super::{
-    Error, Options, database,
+    Error, Options,
+    coverage::Coverage,
+    database,
     span::{self, LEVELS, MAX_ROUND_ENTRIES, Span, nanos},
     tree::Tree,
 };
@@ -70,8 +72,7 @@ impl Store {
                     id: 0,
                     measure: measure.clone(),
                     level: 0,
-                    time: profile.start_nanos..profile.start_nanos.saturating_add(profile.duration_nanos.max(1)),
-                    recorded_nanos: profile.duration_nanos,
+                    coverage: Coverage::of(profile),
                     rounds: 1,
                     period: profile.period.as_ref().map(|(_, period)| *period),
                     losses: tree.shorten(MAX_ROUND_ENTRIES),
@@ -94,8 +95,9 @@ impl Store {
                 let slot = |time_nanos: i64| time_nanos.div_euclid(nanos(above.width));
                 let mut groups: BTreeMap<_, Vec<Span>> = BTreeMap::new();
                 let without_parent = Span::select(&self.connection, "parent IS NULL AND level = ?", [level])?;
-                for span in without_parent.into_iter().filter(|span| slot(span.time.start) != slot(now_nanos)) {
-                    groups.entry((slot(span.time.start), span.measure.name.clone())).or_default().push(span);
+                for span in without_parent.into_iter().filter(|span| slot(span.coverage.time.start) != slot(now_nanos))
+                {
+                    groups.entry((slot(span.coverage.time.start), span.measure.name.clone())).or_default().push(span);
                 }
                 groups.values().try_for_each(|children| self.roll_up(children, options))?;
             }

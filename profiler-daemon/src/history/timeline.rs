@@ -1,23 +1,21 @@
-//! The answers that need only the totals of spans: the timeline and the list of labels.
+//! The timeline: the total of each series in each step, and the kills for memory.
 
-use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range};
 
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::{
     Error, Query, Snapshot,
-    encoding::Totals,
+    coverage::{SECOND, whole_seconds},
     reduce::OTHER,
-    span::{LEVELS, Span, nanos},
-    tree::TextId,
+    span::Span,
+    usage::{Ranking, Usage},
 };
 use crate::profile::{OOM_KILL_LABEL, ProfileType, Selector};
 
-const SECOND: i64 = 1_000_000_000;
 const MAX_SERIES: usize = 12;
 const MAX_OOM_KILLS: usize = 200;
-const MAX_VALUES_PER_LABEL: usize = 1_000;
 
 /// The most buckets that a caller's step may make.
 pub const MAX_BUCKETS: i64 = 2_000;
@@ -33,6 +31,8 @@ pub struct Timeline {
     pub unit: &'static str,
     pub group_by: String,
     pub times: Vec<i64>,
+    /// How much of each step was recorded.
+    pub recorded_seconds: Vec<f64>,
     pub series: Vec<Series>,
     /// The latest, oldest first.
     pub oom_kills: Vec<OomKill>,
@@ -56,51 +56,11 @@ pub struct Series {
     pub values: Vec<Option<f64>>,
 }
 
-#[derive(Serialize)]
-pub struct LabelValues {
-    pub from: i64,
-    pub to: i64,
-    pub labels: BTreeMap<String, Vec<String>>,
-    /// The labels of which only the heaviest values are listed.
-    pub truncated: Vec<String>,
-}
-
 impl Snapshot {
-    pub fn labels(&self, query: &Query) -> Result<LabelValues, Error> {
-        let spans = self.forest(&self.measure(query.profile_type)?, query.time.clone())?.cover(|_| false);
-        let mut rankings: BTreeMap<String, Ranking> = BTreeMap::new();
-        for span in &spans {
-            let totals = span.totals(&self.connection)?;
-            let usage = Usage::of(&totals, &query.selector).ok_or_else(Error::damaged_span)?;
-            for name in usage.names() {
-                let ranking = rankings.entry(name.into()).or_default();
-                usage.by(name).filter(|(value, _)| !value.is_empty()).for_each(|(value, sum)| ranking.add(value, sum));
-            }
-        }
-        let seconds = whole_seconds(&Span::union(&spans).map_or(query.time.clone(), |all| all.time));
-        let mut answer =
-            LabelValues { from: seconds.start, to: seconds.end, labels: BTreeMap::new(), truncated: vec![] };
-        for (name, ranking) in rankings.into_iter().filter(|(_, ranking)| !ranking.0.is_empty()) {
-            if ranking.0.len() > MAX_VALUES_PER_LABEL {
-                answer.truncated.push(name.clone());
-            }
-            let mut values: Vec<_> = ranking.top(MAX_VALUES_PER_LABEL).map(|(value, _)| value).collect();
-            values.sort();
-            answer.labels.insert(name, values);
-        }
-        Ok(answer)
-    }
-
     /// `step_seconds` must be positive and make at most [`MAX_BUCKETS`].
     pub fn timeline(&self, query: &Query, group_by: &str, step_seconds: Option<i64>) -> Result<Timeline, Error> {
         let asked = whole_seconds(&query.time);
-        let step = match step_seconds {
-            Some(step) => step.max(1),
-            None => {
-                let round_nanos = self.last_round(query.profile_type)?.map_or(0, |span| span.recorded_nanos);
-                default_step(asked.end - asked.start, round_nanos)
-            }
-        };
+        let step = step_seconds.map_or_else(|| self.default_step(query), Ok)?.max(1);
         let from = asked.start.div_euclid(step) * step;
         let times: Vec<i64> = (from..asked.end).step_by(step as usize).collect();
         let to = from + times.len() as i64 * step;
@@ -117,31 +77,48 @@ impl Snapshot {
         let rows: HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
 
         let step_nanos = step.saturating_mul(SECOND);
-        let too_coarse =
-            |span: &Span| LEVELS.get(usize::from(span.level)).is_some_and(|it| nanos(it.width) > step_nanos);
-        let mut buckets = vec![Bucket { divisor: 0.0, sums: vec![0.0; names.len() + 1] }; times.len()];
-        for span in forest.cover(too_coarse) {
+        let mut buckets =
+            vec![Bucket { recorded_nanos: 0.0, rounds: 0.0, sums: vec![0.0; names.len() + 1] }; times.len()];
+        for span in forest.cover(|span| span.coverage.crosses_step(step_nanos)) {
             let mut sums = vec![0.0; names.len() + 1];
             self.each_group(&span, query, group_by, |name, sum| {
                 if let Some(slot) = sums.get_mut(rows.get(name).copied().unwrap_or(names.len())) {
                     *slot += sum as f64;
                 }
             })?;
-            let divisor = if query.profile_type.is_snapshot { span.rounds } else { span.recorded_nanos };
-            spread(&span, &sums, divisor, time.start, step_nanos, &mut buckets);
+            spread(&span, &sums, time.start, step_nanos, &mut buckets);
         }
 
         let unit = ProfileType::with_quantity(&measure.name).map_or("per_second", |it| it.timeline_unit);
-        // Time divided by time has no unit, and a snapshot is not divided by time. The rest are rates per second.
-        let scale = if query.profile_type.is_snapshot || &*measure.unit == "nanoseconds" { 1.0 } else { SECOND as f64 };
+        // Time divided by time has no unit. The other sums become rates per second.
+        let nanos_per_unit = if &*measure.unit == "nanoseconds" { 1.0 } else { SECOND as f64 };
+        let mean = |bucket: &Bucket, row: usize| {
+            let divisor =
+                if query.profile_type.is_snapshot { bucket.rounds } else { bucket.recorded_nanos / nanos_per_unit };
+            Some(to_six_places(bucket.sums.get(row).filter(|_| bucket.recorded_nanos > 0.0)? / divisor))
+        };
         let series = names.iter().map(String::as_str).chain([OTHER]).enumerate().map(|(row, name)| Series {
             name: name.into(),
-            values: buckets.iter().map(|bucket| bucket.mean(row, scale)).collect(),
+            values: buckets.iter().map(|bucket| mean(bucket, row)).collect(),
         });
         let mut series: Vec<_> = series.collect();
         series.pop_if(|other| other.values.iter().flatten().all(|value| *value == 0.0));
         let oom_kills = self.oom_kills(time, &query.selector)?;
-        Ok(Timeline { from, to, step_seconds: step, unit, group_by: group_by.into(), times, series, oom_kills })
+        let recorded_seconds = buckets.iter().map(|it| to_six_places(it.recorded_nanos / SECOND as f64)).collect();
+        let group_by = group_by.into();
+        Ok(Timeline { from, to, step_seconds: step, unit, group_by, times, recorded_seconds, series, oom_kills })
+    }
+
+    fn default_step(&self, query: &Query) -> Result<i64, Error> {
+        let asked = whole_seconds(&query.time);
+        let least_seconds = (asked.end - asked.start - 1) / DEFAULT_BUCKETS + 1;
+        let finest = self.forest(&self.measure(query.profile_type)?, query.time.clone())?.cover(|_| true);
+        if let Some(step) = undividing_step(least_seconds, &finest) {
+            return Ok(step);
+        }
+        // The rounds are not aligned, so any step divides some. They also run a little over their nominal length.
+        let round_nanos = self.last_round(query.profile_type)?.map_or(0, |span| span.coverage.length_nanos());
+        Ok(round_step(least_seconds.max(round_nanos / 10 * 9 / SECOND)))
     }
 
     /// They are found by the label on each one's last memory profile.
@@ -181,120 +158,41 @@ impl Snapshot {
 
 #[derive(Clone)]
 struct Bucket {
-    /// The recorded nanoseconds, or for a snapshot type the number of rounds.
-    divisor: f64,
+    recorded_nanos: f64,
+    rounds: f64,
     sums: Vec<f64>,
 }
 
-impl Bucket {
-    fn mean(&self, row: usize, scale: f64) -> Option<f64> {
-        let sum = self.sums.get(row).filter(|_| self.divisor > 0.0)?;
-        Some((sum * scale / self.divisor * 1e6).round() / 1e6)
-    }
-}
-
 /// Divides a span among the buckets that it overlaps.
-fn spread(span: &Span, sums: &[f64], divisor: i64, from_nanos: i64, step_nanos: i64, buckets: &mut [Bucket]) {
-    let (start, end) = (span.time.start.saturating_sub(from_nanos), span.time.end.saturating_sub(from_nanos));
-    for (index, bucket) in (0_i64..).zip(buckets).skip((start.max(0) / step_nanos) as usize) {
-        let opens = index.saturating_mul(step_nanos);
-        let overlap = end.min(opens.saturating_add(step_nanos)).saturating_sub(start.max(opens));
-        if overlap <= 0 {
+fn spread(span: &Span, sums: &[f64], from_nanos: i64, step_nanos: i64, buckets: &mut [Bucket]) {
+    let first = span.coverage.time.start.saturating_sub(from_nanos).max(0) / step_nanos;
+    for (index, bucket) in (0_i64..).zip(buckets).skip(first as usize) {
+        let opens = from_nanos.saturating_add(index.saturating_mul(step_nanos));
+        let share = span.coverage.share_in(&(opens..opens.saturating_add(step_nanos)));
+        if share == 0.0 {
             break;
         }
-        let share = overlap as f64 / end.saturating_sub(start) as f64;
-        bucket.divisor += divisor as f64 * share;
+        bucket.recorded_nanos += span.coverage.recorded_nanos as f64 * share;
+        bucket.rounds += span.rounds as f64 * share;
         bucket.sums.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum * share);
     }
 }
 
-fn default_step(length_seconds: i64, round_nanos: i64) -> i64 {
-    // Rounds run a little over their nominal length.
-    let least = ((length_seconds - 1) / DEFAULT_BUCKETS + 1).max(round_nanos / 10 * 9 / SECOND);
-    STEPS_SECONDS.into_iter().find(|step| *step >= least).unwrap_or((least / 86_400 + 1) * 86_400)
+/// The shortest round step that makes at most [`DEFAULT_BUCKETS`] and divides none of the `finest` spans. Each step
+/// then has just what a profile of its range has.
+fn undividing_step(least_seconds: i64, finest: &[Span]) -> Option<i64> {
+    let longest = finest.iter().map(|span| span.coverage.length_nanos()).max()? / SECOND;
+    let enough = least_seconds.max(longest);
+    // A step that is far longer than the spans divides none of them only because they are few.
+    let round = STEPS_SECONDS.into_iter().filter(|step| *step <= 4 * enough);
+    let mut steps = round.chain([longest]).filter(|step| *step >= enough);
+    steps.find(|step| !finest.iter().any(|span| span.coverage.crosses_step(step * SECOND)))
 }
 
-fn whole_seconds(time: &Range<i64>) -> Range<i64> {
-    time.start.div_euclid(SECOND)..time.end.saturating_add(SECOND - 1).div_euclid(SECOND)
+fn round_step(least_seconds: i64) -> i64 {
+    STEPS_SECONDS.into_iter().find(|step| *step >= least_seconds).unwrap_or((least_seconds / 86_400 + 1) * 86_400)
 }
 
-/// The totals of one span that a selector matches.
-struct Usage<'a> {
-    totals: &'a Totals,
-    texts: Vec<&'a str>,
-    /// The sum of each owner, or 0 if it does not match.
-    sums: Vec<i64>,
-}
-
-impl<'a> Usage<'a> {
-    fn of(totals: &'a Totals, selector: &Selector) -> Option<Self> {
-        let matching = totals.matching(selector)?.into_iter().zip(&totals.sums);
-        let sums = matching.map(|(matches, [_, sum])| if matches { *sum } else { 0 }).collect();
-        Some(Self { totals, texts: totals.texts.split()?, sums })
-    }
-
-    fn text(&self, id: TextId) -> &'a str {
-        self.texts.get(id as usize).copied().unwrap_or_default()
-    }
-
-    fn names(&self) -> Vec<&'a str> {
-        let mut names: Vec<_> = self.totals.workloads.iter().flatten().map(|(name, _)| *name).collect();
-        names.sort_unstable();
-        names.dedup();
-        names.into_iter().map(|name| self.text(name)).chain(["pid", "thread"]).collect()
-    }
-
-    /// The values of two of a workload's labels, for each owner that has both.
-    fn pairs(&self, first: &str, second: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let matching = self.totals.owners.iter().zip(&self.sums).filter(|(_, sum)| **sum != 0);
-        matching.filter_map(move |(owner, _)| {
-            let labels = self.totals.workloads.get(owner.workload as usize)?;
-            let value = |name| labels.iter().find(|pair| self.text(pair.0) == name).map(|pair| self.text(pair.1));
-            value(first).zip(value(second))
-        })
-    }
-
-    /// The sum for each value of a label, where a missing label is the empty value.
-    fn by(&self, label: &str) -> impl Iterator<Item = (&'a str, i64)> {
-        let value_in =
-            |pairs: &Vec<(TextId, TextId)>| pairs.iter().find(|pair| self.text(pair.0) == label).map(|pair| pair.1);
-        let of_workloads: Vec<_> = self.totals.workloads.iter().map(value_in).collect();
-        let mut sums = vec![0_i64; self.texts.len()];
-        for (owner, sum) in self.totals.owners.iter().zip(&self.sums) {
-            let value = match label {
-                "pid" => owner.pid,
-                "thread" => owner.thread,
-                _ => of_workloads.get(owner.workload as usize).copied().flatten().unwrap_or(0),
-            };
-            if let Some(slot) = sums.get_mut(value as usize) {
-                *slot = slot.saturating_add(*sum);
-            }
-        }
-        self.texts.iter().copied().zip(sums).filter(|(_, sum)| *sum != 0)
-    }
-}
-
-/// Sums by name. When there are too many names, the lightest are dropped.
-#[derive(Default)]
-struct Ranking(HashMap<String, i64>);
-
-impl Ranking {
-    const MAX_NAMES: usize = 40_000;
-
-    fn add(&mut self, name: &str, sum: i64) {
-        if let Some(total) = self.0.get_mut(name) {
-            *total = total.saturating_add(sum);
-            return;
-        }
-        if self.0.len() >= Self::MAX_NAMES {
-            self.0 = std::mem::take(self).top(Self::MAX_NAMES / 4).collect();
-        }
-        self.0.insert(name.into(), sum);
-    }
-
-    fn top(self, count: usize) -> impl Iterator<Item = (String, i64)> {
-        let mut all: Vec<_> = self.0.into_iter().map(|(name, sum)| (Reverse(sum), name)).collect();
-        all.sort_unstable();
-        all.into_iter().take(count).map(|(Reverse(sum), name)| (name, sum))
-    }
+fn to_six_places(value: f64) -> f64 {
+    (value * 1e6).round() / 1e6
 }

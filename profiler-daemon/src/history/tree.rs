@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, fast::RandomState};
 use smallvec::SmallVec;
 
-use crate::profile::{Frame, FrameKind, Labels, Line, Mapping, Profile, SHORTENED, Sample, Text, Values};
+use crate::profile::{Frame, FrameKind, Labels, Line, Mapping, Profile, SHORTENED, Sample, Text, Values, remarks};
 
 pub type IndexSet<T> = indexmap::IndexSet<T, RandomState>;
 
@@ -157,11 +157,7 @@ impl Tree {
     }
 
     pub fn comment(&mut self, comments: &[String]) {
-        for comment in comments {
-            if self.comments.len() < MAX_COMMENTS && !self.comments.contains(comment) {
-                self.comments.push(comment.clone());
-            }
-        }
+        comments.iter().for_each(|comment| remarks::add(&mut self.comments, comment, MAX_COMMENTS));
     }
 
     /// Takes the count in `first_column` of each sample, and the quantity after it.

@@ -40,6 +40,8 @@ pub struct Shared {
     pub state: RwLock<State>,
     /// What a reader found wrong with the database, for the writer to act on.
     pub damage: Mutex<Option<String>>,
+    /// Why the last write failed, if it did.
+    pub write_error: Mutex<Option<String>>,
     pub queued_bytes: AtomicU64,
     pub metrics: Metrics,
 }
@@ -217,7 +219,8 @@ impl Writer {
 
     /// Logs when writes begin to fail and when they work again, not each time.
     fn report(&self, outcome: Result<(), Error>) {
-        let Shared { metrics, path, .. } = &*self.shared;
+        let Shared { metrics, path, write_error, .. } = &*self.shared;
+        *write_error.lock().unwrap_or_else(PoisonError::into_inner) = outcome.as_ref().err().map(Error::to_string);
         metrics.bytes.set(database::bytes_on_disk(path) as i64);
         match (metrics.failing.set(outcome.is_err().into()), outcome) {
             (0, Err(error)) => {

@@ -45,13 +45,17 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
     parameters.refuse_unknown()?;
     let view = parameters.view(Format::Folded)?;
     let (from, to) = (parameters.time("base_from")?, parameters.time("base_to")?);
-    let base = Base::new(from, to, parameters.get("base_match", str::parse)?)?;
+    let base = Base::new(from, to, parameters.get("base_match", str::parse)?, parameters.switch("normalize")?)?;
     let diff = Diff::new(profile_query(&app, &parameters).await?, base, app.sources.history.clone())?;
     let reply = move |draft: Draft| {
         let [base, new] = diff.run(&view, &draft.claim)?;
         let mut draft = draft.of(view.format);
         describe(&mut draft, "x-profilerd", &new);
         describe(&mut draft, "x-profilerd-base", &base);
+        // It is no comment of the profile's, since the page compares shares without asking again.
+        if let Some(advice) = new.profile.advice_on_totals(&base.profile, "normalize=true") {
+            add_header(&mut draft, "x-profilerd-comment", advice);
+        }
         draft.write(|body| view.write_diff(&base.profile, &new.profile, body))
     };
     app.limits.compute(reply).await
@@ -81,7 +85,8 @@ async fn profile_query(app: &App, parameters: &Parameters) -> Result<ProfileQuer
         let last = last.ok().and_then(|last| last.ok()?.clone());
         Source::Round(last.ok_or_else(|| Failure::unavailable("the first round has not finished yet; try again"))?)
     };
-    Ok(ProfileQuery { source, profile_type, selector })
+    let is_type_off = app.sources.last_round.borrow().as_ref().is_some_and(|round| round.get(profile_type).is_none());
+    Ok(ProfileQuery { source, profile_type, selector, is_type_off })
 }
 
 fn range_query(parameters: &Parameters) -> Result<RangeQuery, Failure> {
@@ -110,13 +115,17 @@ fn write_json(draft: Draft, answer: impl Serialize) -> Result<Draft, Failure> {
 }
 
 /// Puts the range and the comments in headers, because folded stacks have no place for them.
-fn describe(draft: &mut Draft, prefix: &str, Answer { profile, recorded_nanos, .. }: &Answer) {
+fn describe(draft: &mut Draft, prefix: &str, Answer { profile, .. }: &Answer) {
     let [from, to] = query::time::ends(profile);
-    let facts = [("from", from), ("to", to), ("recorded-seconds", format!("{:.3}", *recorded_nanos as f64 / 1e9))];
+    let facts =
+        [("from", from), ("to", to), ("recorded-seconds", format!("{:.3}", profile.recorded_nanos() as f64 / 1e9))];
     for (name, value) in facts.into_iter().chain(profile.comments.iter().map(|comment| ("comment", comment.clone()))) {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(format!("{prefix}-{name}")), HeaderValue::try_from(value))
-        {
-            draft.headers.append(name, value);
-        }
+        add_header(draft, &format!("{prefix}-{name}"), value);
+    }
+}
+
+fn add_header(draft: &mut Draft, name: &str, value: String) {
+    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        draft.headers.append(name, value);
     }
 }

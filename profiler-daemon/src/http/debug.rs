@@ -55,7 +55,8 @@ pub async fn capture(app: State, parameters: Parameters) -> Result<Response, Fai
         Failure::new(StatusCode::TOO_MANY_REQUESTS, "too many captures are running; try again when one has ended")
     })?;
     let round = from_collector(app.sources.live.capture(length), length).await?;
-    api::reply_with_profile(&app, ProfileQuery { source: Source::Round(round), profile_type, selector }, view).await
+    let query = ProfileQuery { source: Source::Round(round), profile_type, selector, is_type_off: false };
+    api::reply_with_profile(&app, query, view).await
 }
 
 /// `go tool pprof` posts the addresses of binaries that have no names here, and gives up if it gets an error.

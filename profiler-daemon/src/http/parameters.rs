@@ -10,7 +10,7 @@ use crate::{
     query::{View, time},
 };
 
-const KNOWN: [&str; 13] = [
+const KNOWN: [&str; 14] = [
     "format",
     "type",
     "match",
@@ -19,6 +19,7 @@ const KNOWN: [&str; 13] = [
     "base_from",
     "base_to",
     "base_match",
+    "normalize",
     "group_by",
     "step",
     "show_file",
@@ -78,15 +79,17 @@ impl Parameters {
         Ok(self.get("match", str::parse)?.unwrap_or_default())
     }
 
+    pub fn switch(&self, name: &str) -> Result<bool, Failure> {
+        let value = self.get(name, |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err("use true or false"),
+        });
+        value.map(Option::unwrap_or_default)
+    }
+
     fn detail(&self) -> Result<Detail, Failure> {
-        let switch = |name| {
-            let value = self.get(name, |text| match text {
-                "true" | "1" => Ok(true),
-                "false" | "0" => Ok(false),
-                _ => Err("use true or false"),
-            });
-            value.map(Option::unwrap_or_default)
-        };
+        let switch = |name| self.switch(name);
         Ok(Detail { file: switch("show_file")?, line: switch("show_line")?, address: switch("show_address")? })
     }
 

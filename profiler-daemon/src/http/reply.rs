@@ -70,7 +70,7 @@ impl From<query::Error> for Failure {
         let status = match error {
             query::Error::Invalid { .. } => StatusCode::BAD_REQUEST,
             query::Error::HistoryOff => StatusCode::NOT_FOUND,
-            query::Error::History(_) => StatusCode::SERVICE_UNAVAILABLE,
+            query::Error::History(_) | query::Error::HistoryUnwritten(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())
     }

@@ -8,17 +8,20 @@ impl Profile {
     /// The samples whose labels match.
     pub fn select(&self, selector: &Selector) -> Profile {
         let wanted: Vec<bool> = self.label_sets.iter().map(|labels| selector.matches(labels)).collect();
-        self.with_samples(self.samples.iter().filter(|sample| wanted.get(sample.labels as usize) == Some(&true)))
+        self.with_samples(self.samples.iter().filter(|sample| match self.folded_comm(sample) {
+            Some(comm) => selector.matches(&vec![("comm".into(), comm.clone())]),
+            None => wanted.get(sample.labels as usize) == Some(&true),
+        }))
     }
 
-    /// The samples with a frame whose function, source file or binary matches.
-    pub fn focus(&self, pattern: &Regex) -> Profile {
-        self.by_frame(pattern, true)
+    /// The samples with a frame whose function, source file or binary matches, or its text with `detail`.
+    pub fn focus(&self, pattern: &Regex, detail: Detail) -> Profile {
+        self.by_frame(pattern, detail, true)
     }
 
     /// The samples that [`Profile::focus`] leaves out.
-    pub fn ignore(&self, pattern: &Regex) -> Profile {
-        self.by_frame(pattern, false)
+    pub fn ignore(&self, pattern: &Regex, detail: Detail) -> Profile {
+        self.by_frame(pattern, detail, false)
     }
 
     /// Every value times `factor`, to the nearest whole number.
@@ -38,26 +41,32 @@ impl Profile {
     /// Multiplies every value by `factor`, and carries each rounding error over to the next sample so that the totals
     /// stay right. With separate rounding, a small factor would turn every rare stack into zero.
     pub fn scale_keeping_totals(&mut self, factor: f64) {
+        self.scale_columns_keeping_totals(|_| factor);
+    }
+
+    pub(super) fn scale_columns_keeping_totals(&mut self, factor: impl Fn(usize) -> f64) {
         let mut carried = vec![0.0; self.value_types.len()];
         for sample in &mut self.samples {
-            for (value, carried) in sample.values.iter_mut().zip(&mut carried) {
-                let exact = *value as f64 * factor + *carried;
+            for (column, (value, carried)) in sample.values.iter_mut().zip(&mut carried).enumerate() {
+                let exact = *value as f64 * factor(column) + *carried;
                 *value = exact.round().max(0.0) as i64;
                 *carried = exact - *value as f64;
             }
         }
     }
 
-    fn by_frame(&self, pattern: &Regex, keep_matches: bool) -> Profile {
-        let hits: Vec<bool> = self.frames.iter().map(|frame| self.frame_matches(frame, pattern)).collect();
+    fn by_frame(&self, pattern: &Regex, detail: Detail, keep_matches: bool) -> Profile {
+        let hits: Vec<bool> = self.frames.iter().map(|frame| self.frame_matches(frame, pattern, detail)).collect();
         let kept = self.samples.iter().filter(|sample| self.along_stack(sample, &hits).any(|hit| *hit) == keep_matches);
         self.with_samples(kept)
     }
 
-    fn frame_matches(&self, frame: &Frame, pattern: &Regex) -> bool {
+    fn frame_matches(&self, frame: &Frame, pattern: &Regex, detail: Detail) -> bool {
         let texts = frame.lines.iter().flat_map(|line| [&line.function, &line.file]);
         let binary = self.mapping_of(frame).map(|mapping| &mapping.path);
+        let is_shown = |detail| frame_names(self, frame, detail).iter().any(|name| pattern.is_match(&name.text));
         texts.chain(binary).any(|text| !text.is_empty() && pattern.is_match(text))
-            || frame_names(self, frame, Detail::default()).iter().any(|name| pattern.is_match(&name.text))
+            || is_shown(Detail::default())
+            || detail != Detail::default() && is_shown(detail)
     }
 }

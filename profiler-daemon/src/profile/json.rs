@@ -2,14 +2,14 @@
 //!
 //! Stacks are a tree of shared prefixes, which is several times smaller than a list of frames for each.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::Result;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Serialize, Serializer};
 
-use super::{Detail, Frame, FrameKind, Labels, Profile, ProfileType, Style, frame_names};
+use super::{Detail, Frame, FrameKind, Labels, Profile, ProfileType, Role, Style, frame_names};
 
 /// Rises only with a change that breaks a reader; new fields leave it alone.
 const VERSION: u32 = 1;
@@ -20,7 +20,9 @@ pub fn write(new: &Profile, base: Option<&Profile>, style: &Style, out: &mut dyn
     let new = tables.add(new, style.detail);
     let base = base.map(|base| tables.add(base, style.detail));
     let types = ProfileType::all().collect();
-    serde_json::to_writer(&mut *out, &Document { version: VERSION, title: &style.title, types, new, base, tables })?;
+    let document = Document { version: VERSION, title: &style.title, types, new, base, tables };
+    // serde_json's own error hides that a pipe was closed.
+    serde_json::to_writer(&mut *out, &document).map_err(io::Error::from)?;
     Ok(writeln!(out)?)
 }
 
@@ -42,6 +44,7 @@ struct Side<'a> {
     from: Option<f64>,
     to: Option<f64>,
     duration_seconds: f64,
+    recorded_seconds: f64,
     comments: &'a [String],
     value_types: Vec<Quantity<'a>>,
     default_value: usize,
@@ -59,8 +62,8 @@ struct Quantity<'a> {
 struct Tables<'a> {
     #[serde(serialize_with = "list")]
     binaries: IndexSet<Binary<'a>, RandomState>,
-    #[serde(serialize_with = "list")]
-    frames: IndexSet<Entry<'a>, RandomState>,
+    #[serde(serialize_with = "list_with_roles")]
+    frames: IndexMap<Entry<'a>, Role, RandomState>,
     /// The caller's stack, and the frame on top of it.
     #[serde(serialize_with = "list")]
     stacks: IndexSet<(Option<usize>, usize), RandomState>,
@@ -101,6 +104,20 @@ fn list<T: Serialize, S: Serializer>(set: &IndexSet<T, RandomState>, serializer:
     serializer.collect_seq(set)
 }
 
+fn list_with_roles<S: Serializer>(
+    frames: &IndexMap<Entry, Role, RandomState>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Row<'a> {
+        #[serde(flatten)]
+        entry: &'a Entry<'a>,
+        #[serde(flatten)]
+        role: &'a Role,
+    }
+    serializer.collect_seq(frames.iter().map(|(entry, role)| Row { entry, role }))
+}
+
 impl<'a> Tables<'a> {
     fn add(&mut self, profile: &'a Profile, detail: Detail) -> Side<'a> {
         let entries: Vec<_> = profile.frames.iter().map(|frame| self.entries(profile, frame, detail)).collect();
@@ -121,6 +138,7 @@ impl<'a> Tables<'a> {
             from: start_nanos.map(seconds),
             to: start_nanos.map(|start| seconds(start.saturating_add(profile.duration_nanos))),
             duration_seconds: seconds(profile.duration_nanos),
+            recorded_seconds: seconds(profile.recorded_nanos()),
             comments: &profile.comments,
             value_types: profile.value_types.iter().map(|it| Quantity { name: &it.name, unit: &it.unit }).collect(),
             default_value: profile.default_value,
@@ -130,18 +148,21 @@ impl<'a> Tables<'a> {
 
     /// Outermost first.
     fn entries(&mut self, profile: &'a Profile, frame: &'a Frame, detail: Detail) -> Vec<usize> {
-        let binary = profile.mapping_of(frame).map(|it| Binary { path: &it.path, build_id: &it.build_id });
-        let binary = binary.map(|binary| self.binaries.insert_full(binary).0);
-        let files = frame.lines.iter().rev().map(|line| &*line.file).chain([""]);
-        let entries = frame_names(profile, frame, detail).into_iter().zip(files).map(|(name, file)| Entry {
-            name: name.text,
-            kind: kind_name(name.kind),
-            inlined: name.inlined,
-            unnamed: frame.lines.is_empty(),
-            file,
-            binary,
+        let mapping = profile.mapping_of(frame);
+        let binary = mapping.map(|it| self.binaries.insert_full(Binary { path: &it.path, build_id: &it.build_id }).0);
+        let lines = frame.lines.iter().rev().map(Some).chain([None]);
+        let entries = frame_names(profile, frame, detail).into_iter().zip(lines).map(|(name, line)| {
+            let (kind, file) = (kind_name(name.kind), line.map_or("", |line| &line.file));
+            let entry = Entry { name: name.text, kind, inlined: name.inlined, unnamed: line.is_none(), file, binary };
+            let slot = self.frames.entry(entry);
+            let index = slot.index();
+            slot.or_insert_with_key(|entry| {
+                let function = line.map_or(&*entry.name, |line| &line.function);
+                Role::of(frame.kind, function, file, mapping.map_or("", |mapping| &mapping.path))
+            });
+            index
         });
-        entries.map(|entry| self.frames.insert_full(entry).0).collect()
+        entries.collect()
     }
 }
 
@@ -190,13 +211,14 @@ mod tests {
     #[test]
     fn the_format_stays_as_documented() {
         let expected = json!({
-            "version": 1, "title": "", "from": 100.0, "to": 101.5, "duration_seconds": 1.5, "comments": [],
+            "version": 1, "title": "", "from": 100.0, "to": 101.5, "duration_seconds": 1.5, "recorded_seconds": 1.5,
+            "comments": [],
             "value_types": [{"name": "samples", "unit": "count"}], "default_value": 0,
             "samples": [[2, 0, [6]], [null, 0, [1]]],
             "binaries": [{"path": "/bin/app", "build_id": "ab"}],
             "frames": [
                 {"name": "app+0x40", "kind": "native", "unnamed": true, "binary": 0},
-                {"name": "main", "kind": "native", "binary": 0},
+                {"name": "main", "kind": "native", "binary": 0, "origin": "library"},
                 {"name": "step", "kind": "native", "inlined": true, "file": "step.h", "binary": 0},
             ],
             "stacks": [[null, 1], [0, 2], [1, 0]],

@@ -1,8 +1,13 @@
 //! Looking things up in a [`Profile`].
 
-use super::{Frame, Labels, Mapping, Profile, Sample, ValueType, base_name, label};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{BASE_LABEL, Frame, Labels, Mapping, Profile, Sample, Text, ValueType, base_name, label};
 
 static NO_LABELS: Labels = Labels::new();
+
+/// The values of each label.
+pub type LabelValues = BTreeMap<String, BTreeSet<String>>;
 
 /// The value shown by formats with one number for each stack: samples for CPU time, microseconds for other time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +53,34 @@ impl Profile {
         self.label_sets.get(sample.labels as usize).unwrap_or(&NO_LABELS)
     }
 
+    /// Folded stacks have no labels, so their first entry stands in for `comm`.
+    pub fn label_of(&self, sample: &Sample, name: &str) -> Option<&Text> {
+        label(self.labels_of(sample), name).or_else(|| self.folded_comm(sample).filter(|_| name == "comm"))
+    }
+
+    /// A root that was read from folded stacks is a name and nothing else.
+    pub(super) fn folded_comm(&self, sample: &Sample) -> Option<&Text> {
+        let has_labels = self.labels_of(sample).iter().any(|(name, _)| &**name != BASE_LABEL);
+        let root = self.frames_of(sample).next_back().filter(|root| root.mapping.is_none() && root.address == 0)?;
+        root.lines.last().filter(|line| !has_labels && line.file.is_empty()).map(|line| &line.function)
+    }
+
+    pub fn label_values(&self) -> LabelValues {
+        let mut values = LabelValues::new();
+        let comms = self.samples.iter().filter_map(|sample| self.folded_comm(sample));
+        let labels = self.label_sets.iter().flatten().map(|(name, value)| (&**name, value));
+        for (name, value) in labels.chain(comms.map(|comm| ("comm", comm))) {
+            values.entry(name.into()).or_default().insert(value.to_string());
+        }
+        values
+    }
+
     pub fn mapping_of(&self, frame: &Frame) -> Option<&Mapping> {
         self.mappings.get(frame.mapping? as usize)
+    }
+
+    pub fn recorded_nanos(&self) -> i64 {
+        self.duration_nanos.saturating_sub(self.unrecorded_nanos)
     }
 
     /// The sum of one column.

@@ -3,10 +3,7 @@
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 
-use super::{Builder, Frame, FrameId, Mapping, MappingId, Profile, Sample, ValueType};
-
-/// The label by which pprof knows the samples of the base in a difference.
-pub const BASE_LABEL: &str = "pprof::base";
+use super::{BASE_LABEL, Builder, Frame, FrameId, Mapping, MappingId, Profile, Sample, ValueType, remarks};
 
 const MAX_COMMENTS: usize = 64;
 
@@ -53,11 +50,8 @@ impl Merger {
             header.start_nanos = profile.start_nanos;
         }
         header.duration_nanos = header.duration_nanos.saturating_add(profile.duration_nanos);
-        for comment in &profile.comments {
-            if header.comments.len() < MAX_COMMENTS && !header.comments.contains(comment) {
-                header.comments.push(comment.clone());
-            }
-        }
+        header.unrecorded_nanos = header.unrecorded_nanos.saturating_add(profile.unrecorded_nanos);
+        profile.comments.iter().for_each(|comment| remarks::add(&mut header.comments, comment, MAX_COMMENTS));
         Ok(())
     }
 
@@ -110,6 +104,7 @@ impl Profile {
             period: self.period.clone(),
             start_nanos: self.start_nanos,
             duration_nanos: self.duration_nanos,
+            unrecorded_nanos: self.unrecorded_nanos,
             comments: self.comments.clone(),
             ..Profile::default()
         }

@@ -1,12 +1,17 @@
 //! The profile model, its operations and its file formats.
 
 mod builder;
+mod costs;
 mod filter;
 mod lookup;
 mod merge;
 mod model;
 mod names;
+mod pattern;
+pub mod remarks;
+mod roles;
 mod selector;
+mod shares;
 mod types;
 mod units;
 
@@ -15,6 +20,7 @@ mod format;
 mod style;
 
 pub mod folded;
+pub mod gperftools;
 pub mod html;
 pub mod json;
 pub mod pprof;
@@ -27,13 +33,16 @@ mod top;
 pub mod tests;
 
 pub use builder::Builder;
+pub use costs::{Cost, costs};
 pub use footprint::BytesPerItem;
 pub use format::{Format, write, write_diff};
-pub use merge::{BASE_LABEL, Merger, difference};
+pub use lookup::LabelValues;
+pub use merge::{Merger, difference};
 pub use model::*;
 pub use names::{Detail, FrameName, KERNEL, UNKNOWN, base_name, frame_names, printable};
+pub use pattern::name_pattern;
+pub use roles::{Origin, Role};
 pub use selector::{Selector, regex_error_cause};
-pub use style::Style;
-pub use top::{Cost, costs};
+pub use style::{Rows, Sort, Style};
 pub use types::ProfileType;
 pub use units::Scale;

@@ -30,6 +30,12 @@ pub const TRUNCATED: &str = "[truncated]";
 /// The leaf that stands for the frames which a rare stack lost.
 pub const SHORTENED: &str = "[shortened]";
 
+/// The leaves of waits: the states in which a thread waits.
+pub const WAIT_STATES: [&str; 3] = ["[sleeping]", "[uninterruptible]", "[runnable]"];
+
+/// The label by which pprof knows the samples of the base in a difference.
+pub const BASE_LABEL: &str = "pprof::base";
+
 /// On the last memory profile of a process that was killed for lack of memory. Its value is the time, in RFC 3339.
 pub const OOM_KILL_LABEL: &str = "oom_kill";
 
@@ -46,6 +52,8 @@ pub struct Profile {
     /// Since the Unix epoch; 0 when unknown.
     pub start_nanos: i64,
     pub duration_nanos: i64,
+    /// The part of the duration in which nothing was sampled, because the daemon was stopped or paused.
+    pub unrecorded_nanos: i64,
     /// The main binary comes first when the profile is of one program.
     pub mappings: Vec<Mapping>,
     pub frames: Vec<Frame>,

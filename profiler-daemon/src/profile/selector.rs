@@ -4,12 +4,15 @@ use std::{fmt, str::FromStr, sync::OnceLock};
 
 use regex::{Regex, RegexBuilder};
 
-use super::{Labels, label};
+use super::{LabelValues, Labels, label};
 
 // Selectors arrive over HTTP, so the memory that one can take is bounded.
 const MAX_MATCHERS: usize = 32;
 /// The limit for all the patterns of one selector together.
 const MAX_REGEX_BYTES: usize = 1 << 20;
+
+/// How many of a label's values an explanation lists.
+const MAX_LISTED: usize = 8;
 
 /// Conditions that must all hold. The default has none, and so matches everything.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -44,22 +47,43 @@ pub struct SelectorError(String);
 impl Selector {
     /// A label that is missing counts as empty.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.matchers.iter().all(|matcher| {
-            let value = label(labels, &matcher.name).map_or("", |value| value);
-            let found = match &matcher.pattern {
-                Pattern::Exact(wanted) => value == wanted,
-                Pattern::Regex { source, limit_bytes, compiled } => compiled
-                    .get_or_init(|| compile(source, *limit_bytes).ok())
-                    .as_ref()
-                    .is_some_and(|it| it.is_match(value)),
-            };
-            found != matcher.negated
-        })
+        self.matchers.iter().all(|matcher| matcher.accepts(label(labels, &matcher.name).map_or("", |value| value)))
+    }
+
+    /// Explains why it matches no sample of a profile with these labels. `None` if that is not its doing.
+    pub fn why_nothing_matches(&self, present: &LabelValues) -> Option<String> {
+        if self.is_empty() || present.is_empty() {
+            return None;
+        }
+        let list = |items: &mut dyn ExactSizeIterator<Item = &String>, most| {
+            let shown = items.take(most).map(String::as_str).collect::<Vec<_>>().join(", ");
+            if items.len() > 0 { format!("{shown} and {} more", items.len()) } else { shown }
+        };
+        let mut demanding = self.matchers.iter().filter(|matcher| !matcher.accepts(""));
+        let cause = demanding.find_map(|matcher @ Matcher { name, .. }| match present.get(name) {
+            None => Some(format!(": no sample has the label {name}, only {}", list(&mut present.keys(), 32))),
+            Some(values) if values.iter().any(|value| matcher.accepts(value)) => None,
+            Some(values) => Some(format!(": {name} is {}", list(&mut values.iter(), MAX_LISTED))),
+        });
+        Some(format!("Nothing matches {self}{}.", cause.unwrap_or_default()))
     }
 
     /// Whether there is no condition.
     pub fn is_empty(&self) -> bool {
         self.matchers.is_empty()
+    }
+}
+
+impl Matcher {
+    fn accepts(&self, value: &str) -> bool {
+        let found = match &self.pattern {
+            Pattern::Exact(wanted) => value == wanted,
+            Pattern::Regex { source, limit_bytes, compiled } => compiled
+                .get_or_init(|| compile(source, *limit_bytes).ok())
+                .as_ref()
+                .is_some_and(|it| it.is_match(value)),
+        };
+        found != self.negated
     }
 }
 

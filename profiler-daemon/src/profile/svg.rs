@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use inferno::flamegraph::{self, Options, Palette, color::MultiPalette};
 
-use super::{Profile, Style, folded::Stacks};
+use super::{Profile, Style, folded::Stacks, remarks};
 
 /// inferno refuses to draw nothing, but a profile of an idle process is no error.
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60">
@@ -26,7 +26,8 @@ pub fn write_diff(base: &Profile, new: &Profile, style: &Style, out: &mut dyn Wr
     let total = drawable_total(stacks.counts(1))?;
     let lines = stacks.iter().map(|(stack, [base, new])| line(&stack, &format!("{base} {new}")));
     let mut options = options(new, style);
-    options.subtitle = Some("red: more than in the base; blue: less".into());
+    let key = String::from("red: more than in the base; blue: less");
+    options.subtitle = Some([key].into_iter().chain(remarks::lowest_rate([base, new])).collect::<Vec<_>>().join(". "));
     draw(lines.collect(), total, options, out)
 }
 
@@ -40,6 +41,7 @@ fn options(profile: &Profile, style: &Style) -> Options<'static> {
     if !style.title.is_empty() {
         options.title = super::printable(&style.title);
     }
+    options.subtitle = remarks::lowest_rate([profile]);
     options.count_name = super::printable(profile.count().unit);
     // This palette colours by the marks of kernel, inlined and JIT frames.
     options.colors = Palette::Multi(MultiPalette::Java);

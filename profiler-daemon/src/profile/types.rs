@@ -133,7 +133,7 @@ impl FromStr for ProfileType {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::all().find(|it| it.name == text.replace('-', "_")).ok_or_else(|| {
+        Self::all().find(|it| it.name == text.replace('-', "_").to_ascii_lowercase()).ok_or_else(|| {
             let names: Vec<_> = Self::all().map(|it| it.name).collect();
             format!("{text:?} is not a profile type; use {}", names.join(" or "))
         })

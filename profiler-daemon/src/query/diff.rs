@@ -10,23 +10,31 @@ pub struct Base {
     from: Option<i64>,
     to: Option<i64>,
     selector: Option<Selector>,
+    /// Whether it is scaled to the other side's total, and not to its length.
+    is_normalized: bool,
 }
 
 impl Base {
-    pub fn new(from: Option<i64>, to: Option<i64>, selector: Option<Selector>) -> Result<Self, Error> {
+    pub fn new(
+        from: Option<i64>,
+        to: Option<i64>,
+        selector: Option<Selector>,
+        is_normalized: bool,
+    ) -> Result<Self, Error> {
         if from.is_none() && to.is_none() && selector.is_none() {
             return Err(Error::invalid(
                 "base_from",
                 "say what to compare with, by base_from and base_to or by base_match",
             ));
         }
-        Ok(Self { from, to, selector })
+        Ok(Self { from, to, selector, is_normalized })
     }
 }
 
 pub struct Diff {
     base: ProfileQuery,
     new: ProfileQuery,
+    is_normalized: bool,
 }
 
 impl Diff {
@@ -45,16 +53,20 @@ impl Diff {
             None => new.source.clone(),
         };
         let selector = base.selector.unwrap_or_else(|| new.selector.clone());
-        Ok(Self { base: ProfileQuery { source, profile_type: new.profile_type, selector }, new })
+        Ok(Self { base: ProfileQuery { source, selector, ..new }, new, is_normalized: base.is_normalized })
     }
 
     /// Returns the base and the new profile, ready for `view` to write. A sum grows with the length of its range, so
-    /// the base is scaled to the length of the new range. Snapshots are compared as they are.
+    /// the base is scaled to the recorded length of the new range. Snapshots are compared as they are.
     pub fn run(self, view: &View, claim: &Claim) -> Result<[Answer; 2], Error> {
         let is_sum = !self.new.profile_type.is_snapshot;
         let [mut base, new] = view.prepare([self.base.run(claim)?, self.new.run(claim)?], claim);
-        if is_sum && base.recorded_nanos > 0 && new.recorded_nanos > 0 && base.recorded_nanos != new.recorded_nanos {
-            let factor = new.recorded_nanos as f64 / base.recorded_nanos as f64;
+        let [base_nanos, new_nanos] = [&base, &new].map(|answer| answer.profile.recorded_nanos());
+        if self.is_normalized {
+            let comment = base.profile.normalize_to(&new.profile);
+            base.profile.comments.extend(comment);
+        } else if is_sum && base_nanos > 0 && new_nanos > 0 && base_nanos != new_nanos {
+            let factor = new_nanos as f64 / base_nanos as f64;
             base.profile.scale_keeping_totals(factor);
             base.profile.comments.push(format!("The base is scaled by {factor:.4} to the length of the other range."));
         }

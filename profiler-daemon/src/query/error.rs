@@ -9,6 +9,8 @@ pub enum Error {
     Invalid { parameter: &'static str, problem: String },
     #[error("the history is off, so only the last round can be asked for; set `enabled = true` under [history]")]
     HistoryOff,
+    #[error("the history cannot be written ({0}), so it has nothing to show")]
+    HistoryUnwritten(String),
     #[error("cannot read the history: {0}")]
     History(#[from] history::Error),
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here depends on HTTP, so commands can ask the same questions as the API.
 
+mod causes;
 mod diff;
 mod error;
 pub mod time;
@@ -16,7 +17,7 @@ pub use self::{
 };
 pub use crate::history::{Answer, Query as RangeQuery};
 use crate::{
-    history::{History, LabelValues, MAX_BUCKETS, Timeline},
+    history::{self, History, LabelValues, MAX_BUCKETS, SECOND, Snapshot, Timeline},
     live::Round,
     memory::{LimitScale, headroom::Claim},
     profile::{ProfileType, Selector},
@@ -33,34 +34,45 @@ pub struct ProfileQuery {
     pub source: Source,
     pub profile_type: ProfileType,
     pub selector: Selector,
+    /// Whether the daemon is known not to take this type of profile now.
+    pub is_type_off: bool,
 }
 
 impl ProfileQuery {
+    /// An answer without samples has a comment that gives the cause, unless the processes were idle.
     pub fn run(self, claim: &Claim) -> Result<Answer, Error> {
-        let Self { source, profile_type, selector } = self;
+        let Self { source, profile_type, selector, is_type_off } = self;
         match source {
             Source::Round(round) => {
-                let profile = round.get(profile_type).ok_or_else(|| {
-                    let (title, flag) = (profile_type.title, profile_type.flag);
-                    Error::invalid("type", format!("{title} profiling is off; start the daemon with {flag}"))
-                })?;
-                Ok(Answer {
-                    profile: profile.select(&selector),
-                    recorded_nanos: profile.duration_nanos,
-                    was_memory_limited: false,
-                })
+                let whole =
+                    round.get(profile_type).ok_or_else(|| Error::invalid("type", causes::type_is_off(profile_type)))?;
+                let mut profile = whole.select(&selector);
+                if profile.samples.is_empty() {
+                    profile.comments.extend(selector.why_nothing_matches(&whole.label_values()));
+                }
+                Ok(Answer { profile, was_memory_limited: false })
             }
             Source::Range(history, time) => {
                 let (query, scale) =
                     (RangeQuery { time, profile_type, selector }, LimitScale::of(claim.bytes() as u64));
-                Ok(history.read(|snapshot| snapshot.profile(&query, scale))?)
+                let mut answer = read(&history, |snapshot| snapshot.profile(&query, scale))?;
+                let causes = causes::of_missing_samples(&history, &query, &answer.profile, is_type_off)?;
+                answer.profile.comments.extend(causes);
+                Ok(answer)
             }
         }
     }
 }
 
 pub fn labels(history: &History, query: &RangeQuery) -> Result<LabelValues, Error> {
-    Ok(history.read(|snapshot| snapshot.labels(query))?)
+    read(history, |snapshot| snapshot.labels(query))
+}
+
+fn read<T>(history: &History, question: impl FnOnce(&Snapshot) -> Result<T, history::Error>) -> Result<T, Error> {
+    history.read(question).map_err(|error| match (error, history.write_error()) {
+        (history::Error::Unavailable, Some(cause)) => Error::HistoryUnwritten(cause),
+        (error, _) => error.into(),
+    })
 }
 
 pub struct TimelineQuery {
@@ -76,7 +88,7 @@ impl TimelineQuery {
         if !group_by.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(Error::invalid("group_by", "give the name of one label, such as service"));
         }
-        let least = ((query.time.end - query.time.start) / time::SECOND - 1) / MAX_BUCKETS + 1;
+        let least = ((query.time.end - query.time.start) / SECOND - 1) / MAX_BUCKETS + 1;
         let step_seconds = step.map(|step| step.as_secs_f64().ceil().min(1e9) as i64);
         if step_seconds.is_some_and(|step| step < least) {
             return Err(Error::invalid("step", format!("it makes over {MAX_BUCKETS} points; give at least {least}s")));
@@ -85,6 +97,6 @@ impl TimelineQuery {
     }
 
     pub fn run(&self, history: &History) -> Result<Timeline, Error> {
-        Ok(history.read(|snapshot| snapshot.timeline(&self.query, &self.group_by, self.step_seconds))?)
+        read(history, |snapshot| snapshot.timeline(&self.query, &self.group_by, self.step_seconds))
     }
 }

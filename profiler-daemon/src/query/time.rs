@@ -5,9 +5,7 @@ use std::{ops::Range, time::Duration};
 use jiff::Timestamp;
 
 use super::Error;
-use crate::{profile::Profile, quantity};
-
-pub const SECOND: i64 = 1_000_000_000;
+use crate::{history::SECOND, profile::Profile, quantity};
 
 /// The length of a range whose start is not given.
 const DEFAULT_RANGE_NANOS: i64 = 3600 * SECOND;

@@ -55,8 +55,7 @@ pub enum Scope {
 }
 
 /// What triggers a sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Event {
     #[default]
     CpuClock,

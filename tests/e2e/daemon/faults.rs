@@ -62,6 +62,10 @@ fn above_its_cpu_ceiling_the_daemon_lowers_its_rate_keeps_weights_true_and_recov
         ));
         let seconds = daemon.metric(r#"profilerd_service_cpu_seconds_total{service="app"}"#);
         assert!((1.7..2.4).contains(&seconds), "{seconds} s\n{top}");
+        let rate = regex::Regex::new(r"rate (is|was) lowered to \d+ Hz from 4999 Hz").unwrap();
+        for text in [top, daemon.get("/api/v1/profile").text(), daemon.log()] {
+            assert!(rate.is_match(&text), "{text}");
+        }
         daemon.reload("frequency = 4999\ncpu_ceiling_percent = 100");
         daemon.wait_until("the full rate", |daemon| daemon.metric("profilerd_sampling_frequency_hertz") == 4999.0);
     });

@@ -121,6 +121,7 @@ fn on_a_full_disk_sampling_goes_on_and_storing_resumes() {
     let daemon = Daemon::builder(&scratch).namespace(&namespace).args(&["--interval", "300ms"]).start();
     let _busy = daemon.spawn("exec ./before 600000");
 
+    let names_the_disk = Regex::new("(stored|written).*(is full|No space|I/O error)").unwrap();
     // Full from the start, and then once more with the database open.
     for _ in 0..2 {
         let dropped = daemon.metric("profilerd_history_rounds_dropped_total");
@@ -131,6 +132,8 @@ fn on_a_full_disk_sampling_goes_on_and_storing_resumes() {
         });
         daemon.wait_until("a round with samples", |daemon| daemon.profile("").count("hot_before") > 0);
         daemon.get("/healthz").ok();
+        let recent = daemon.get("/api/v1/profile?format=json&from=now-1s").text();
+        assert!(names_the_disk.is_match(&recent), "{recent}");
 
         daemon.sh("rm data/filler");
         let freed = now();

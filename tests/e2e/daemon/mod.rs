@@ -9,3 +9,4 @@ mod history;
 mod monitoring;
 mod page;
 mod run;
+mod time;

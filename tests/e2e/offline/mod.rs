@@ -6,5 +6,7 @@ mod damaged;
 mod debug_files;
 mod demangling;
 mod dwarf_oracle;
+mod gperftools;
 mod report;
 mod symbolize;
+mod tables;

@@ -1,5 +1,6 @@
 //! Tests that hold samples against CPU time, or need the profiler to be prompt. Each needs a core of its own.
 
+mod answers;
 mod basic;
 mod dotnet;
 mod files;

@@ -240,7 +240,6 @@ fn a_process_that_was_there_first() {
     profiler_tests::wait_until("the start-up to end", || python.proc_file("comm") == "steady\n");
     let mut recorder = Recorder::start(&scratch, &["--pid", &python.pid().to_string(), "-F", "997"]);
     let start = python.cpu_seconds();
-    // The samples have no Python frames while the kernel verifies the walker.
     profiler_tests::wait_until("three seconds of CPU", || python.cpu_seconds() > start + 3.0);
     recorder.stop().assert_share(&chain(CHAIN), SHARE);
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use prometheus_client::registry::Registry;
 use rustix::{event::epoll, thread::CapabilitySet};
 
-use self::report::report;
+use self::report::{report, say};
 use super::logging;
 use crate::{
     binary::kallsyms::KernelSymbols,
@@ -74,14 +74,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(pid) = args.pid.filter(|_| works) {
         process::check(pid, &mut start_helpers()?.0)?;
     }
-    println!(
-        "{}",
-        if works {
-            "This machine can be profiled."
-        } else {
-            "This machine cannot be profiled until each FAIL is fixed."
-        }
-    );
+    say(if works {
+        "This machine can be profiled."
+    } else {
+        "This machine cannot be profiled until each FAIL is fixed."
+    });
     Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

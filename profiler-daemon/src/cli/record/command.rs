@@ -1,10 +1,10 @@
-//! Guesses which interpreters and allocators a command will run. A short one could be over before their walkers are
+//! Guesses which interpreters and allocators a recording will meet. It would lack their frames until their walkers are
 //! verified or their probes placed. A wrong guess costs only that time.
 
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs::File,
+    fs::{self, File},
     io::{BufRead, BufReader, Read},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -26,6 +26,12 @@ pub fn walkers_for(command: &[OsString]) -> Vec<Walker> {
     let texts = command.iter().map(|argument| argument.as_bytes()).chain(first_line.strip_prefix(b"#!"));
     let words = texts.flat_map(|text| text.split(u8::is_ascii_whitespace));
     words.filter_map(|word| word.rsplit(|byte| *byte == b'/').next()).flat_map(likely_walkers).collect()
+}
+
+/// Looks at the programs that processes run. Reading their mappings could block.
+pub fn walkers_of(pids: &[u32]) -> Vec<Walker> {
+    let programs: Vec<_> = pids.iter().filter_map(|pid| fs::read_link(format!("/proc/{pid}/exe")).ok()).collect();
+    programs.iter().filter_map(|path| path.file_name()).flat_map(|name| likely_walkers(name.as_bytes())).collect()
 }
 
 /// The programs that the command's words and its `#!` line name, which covers a wrapper such as `env` or `nice`, and the

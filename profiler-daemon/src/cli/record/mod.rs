@@ -6,6 +6,7 @@ mod summary;
 use std::{
     borrow::Cow,
     ffi::OsString,
+    io::IsTerminal,
     path::PathBuf,
     process::ExitCode,
     sync::mpsc,
@@ -85,7 +86,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.open(Format::Folded)?;
     options.symbolize = !args.no_symbolize || output.wants_symbols();
     options.skips_event = profile_type != ProfileType::CPU;
-    options.expected_walkers = command::walkers_for(&args.command);
+    options.expected_walkers = match &options.scope {
+        Scope::Processes(pids) => command::walkers_of(pids),
+        _ => command::walkers_for(&args.command),
+    };
     let expected_files = if options.heap { command::files_for(&args.command) } else { Vec::new() };
     let mut child = (!args.command.is_empty()).then(|| Child::spawn_paused(&args.command)).transpose()?;
     if let Some(child) = &child {
@@ -131,6 +135,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     eprint!("{}", summary::of(profile, profile_type, &metrics, !args.no_symbolize, output.path()));
+    if output.format() == Format::Top && output.path().is_none() && std::io::stdout().is_terminal() {
+        eprintln!("To keep all of a profile, give -o FILE.pb.gz or -o FILE.html.");
+    }
     Ok(status)
 }
 
@@ -246,7 +253,7 @@ async fn finish(signals: &mut Signals, child: Option<&mut Child>, ending: Ending
 /// Forwards the signal, then sends SIGTERM, then SIGKILL. Ctrl-C at a terminal has already reached the command, and a
 /// second SIGINT could cut its clean-up short, so that signal is not forwarded.
 async fn end_command(signals: &mut Signals, child: &mut Child, interruption: Option<Signal>) -> ExitCode {
-    let at_terminal = interruption == Some(Signal::INT) && std::io::IsTerminal::is_terminal(&std::io::stdin());
+    let at_terminal = interruption == Some(Signal::INT) && std::io::stdin().is_terminal();
     let steps =
         [(interruption.filter(|_| !at_terminal), GRACE), (Some(Signal::TERM), GRACE * 10), (Some(Signal::KILL), GRACE)];
     for (signal, timeout) in steps.into_iter().skip(usize::from(interruption.is_none())) {

@@ -24,7 +24,10 @@ const MAX_SOURCE_BYTES: u64 = 64 << 20;
 pub fn of(profile: &Profile, pattern: &Regex, folders: &[PathBuf]) -> Result<String> {
     let mut functions =
         costs(profile, |frame| outermost_first(frame).map(|line| (&line.function, &line.file)).collect());
-    functions.retain(|((name, _), _)| pattern.is_match(name));
+    // An interpreter's function is displayed with its file.
+    functions.retain(|((name, file), _)| {
+        pattern.is_match(name) || pattern.as_str() == regex::escape(&format!("{name} ({file})"))
+    });
     ensure!(!functions.is_empty(), "no function with samples matches `{pattern}`; without --list, all are shown");
     functions.sort_by_key(|(function, cost)| (Reverse(cost.total.unsigned_abs()), *function));
 

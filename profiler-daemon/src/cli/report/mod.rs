@@ -3,7 +3,10 @@
 mod binaries;
 mod listing;
 mod naming;
+mod patterns;
+mod selection;
 mod source;
+mod table;
 mod warning;
 
 use std::{
@@ -13,26 +16,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use regex::Regex;
 
 use self::{
-    binaries::Binaries,
-    naming::NamingArgs,
-    source::{Loaded, Source},
+    binaries::Binaries, naming::NamingArgs, patterns::Patterns, selection::Selection, source::Source, table::TableArgs,
     warning::warn,
 };
 use super::{error::UsageError, output::OutputArgs};
 use crate::{
     binary::demangle,
     client,
-    profile::{
-        Format, Labels, Merger, Profile, Selector, difference, printable, regex_error_cause, symbols_file::SymbolsFile,
-        text,
-    },
+    profile::{Detail, Format, Merger, Profile, Selector, difference, printable, symbols_file::SymbolsFile, text},
 };
-
-/// About a screenful.
-const TERMINAL_ROWS: usize = 30;
 
 #[derive(clap::Args)]
 #[command(
@@ -41,7 +35,7 @@ const TERMINAL_ROWS: usize = 30;
     mut_arg("show_address", |arg| arg.short('A'))
 )]
 pub struct Args {
-    /// Files or URLs of pprof or folded profiles, which are merged; - is standard input
+    /// Files or URLs of pprof, gperftools or folded profiles, which are merged; - is standard input
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<Source>,
 
@@ -49,13 +43,17 @@ pub struct Args {
     #[arg(long, value_name = "SOURCE")]
     base: Vec<Source>,
 
+    /// Scale the base to the same total, to compare shares
+    #[arg(long, requires = "base")]
+    normalize: bool,
+
     /// Keep the samples with a function, source file or binary that matches
-    #[arg(long, value_name = "RE", value_parser = pattern)]
-    focus: Option<Regex>,
+    #[arg(long, value_name = "RE")]
+    focus: Option<String>,
 
     /// Leave out the samples with a function, source file or binary that matches
-    #[arg(long, value_name = "RE", value_parser = pattern)]
-    ignore: Option<Regex>,
+    #[arg(long, value_name = "RE")]
+    ignore: Option<String>,
 
     /// Keep the samples whose labels match, as in '{service="nginx"}'
     #[arg(long = "match", value_name = "SELECTOR")]
@@ -65,13 +63,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     sample_type: Option<String>,
 
-    /// Rows of the top table, 0 for all [default: 30 on a terminal, else all]
-    #[arg(long, value_name = "ROWS")]
-    limit: Option<usize>,
-
     /// Show the source lines of the functions that match, with their cost
-    #[arg(long, value_name = "RE", value_parser = pattern, conflicts_with = "format")]
-    list: Option<Regex>,
+    #[arg(long, value_name = "RE", conflicts_with = "format")]
+    list: Option<String>,
 
     /// Where --list looks for source files, separated by colons
     #[arg(long, value_name = "DIRS", requires = "list")]
@@ -82,6 +76,9 @@ pub struct Args {
     token_file: Option<PathBuf>,
 
     #[command(flatten)]
+    table: TableArgs,
+
+    #[command(flatten)]
     output: OutputArgs,
 
     #[command(flatten)]
@@ -90,18 +87,27 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut output = args.output.open(Format::Top)?;
+    args.table.check(output.format())?;
     output.style.title = args.title();
-    output.style.max_rows = args.limit.or(output.is_terminal().then_some(TERMINAL_ROWS)).filter(|rows| *rows > 0);
 
-    let (new, base) = read(&args)?;
-    match (&args.list, base) {
+    let (new, mut base) = read(&args)?;
+    // As in pprof, shares are of all that was sampled, and not of what --focus leaves.
+    if let Some(base) = &mut base {
+        let comment = args.normalize.then(|| base.normalize_to(&new)).flatten();
+        comment.iter().chain(&new.advice_on_totals(base, "--normalize")).for_each(|remark| warn(remark));
+        base.comments.extend(comment);
+    }
+    let (new, base) = args.filter(new, base, output.style.detail)?;
+    let patterns = Patterns { profiles: [&new].into_iter().chain(&base).collect(), detail: output.style.detail };
+    output.style.rows = args.table.rows(&patterns)?;
+    match (args.list.as_ref().map(|text| patterns.of("--list", text)).transpose()?, base) {
         (Some(pattern), base) => {
             let profile = match base {
                 Some(base) => difference(&base, &new)?,
                 None => new,
             };
             let folders: Vec<_> = args.source_path.iter().flat_map(env::split_paths).collect();
-            let listing = listing::of(&profile, pattern, &folders)?;
+            let listing = listing::of(&profile, &pattern, &folders)?;
             output.write_symbols(&profile)?;
             output.write_with(|out| Ok(out.write_all(listing.as_bytes())?))?;
         }
@@ -111,12 +117,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The sum of the sources and that of the bases, named and filtered.
+/// The sum of the sources and that of the bases, selected and named.
 fn read(args: &Args) -> Result<(Profile, Option<Profile>)> {
     let symbols = args.naming.symbols.as_deref().map(read_symbols).transpose()?;
     let token = args.token_file.as_deref().map(client::read_secret).transpose()?;
     let mut binaries = Binaries::new(&args.naming);
-    let [mut new, mut base, mut headers] = <[Merger; 3]>::default();
+    let mut headers = Merger::default();
+    let [mut new, mut base] = [(); 2].map(|()| (Merger::default(), Selection::new(args.selector.as_ref())));
 
     let sources: Vec<_> = args.sources.iter().chain(&args.base).collect();
     source::load_all(&sources, token.as_deref(), |index, source, mut loaded| {
@@ -138,29 +145,18 @@ fn read(args: &Args) -> Result<(Profile, Option<Profile>)> {
             loaded.profile.comments.iter().for_each(|remark| warn(&format!("{source}: {remark}")));
         }
         headers.add(&loaded.profile.header())?;
-        let sum = if index < args.sources.len() { &mut new } else { &mut base };
-        sum.add(&selected(loaded, args.selector.as_ref()))
+        let (sum, selection) = if index < args.sources.len() { &mut new } else { &mut base };
+        sum.add(&selection.apply(loaded.profile))
     })?;
 
     // Names are looked up after the merge, so that an address that many profiles share is looked up once.
-    let mut finish = |sum: Merger| {
+    let mut finish = |(sum, selection): (Merger, Selection), prefix| {
+        selection.warn_if_nothing_matched(prefix);
         let mut profile = sum.finish();
         binaries.name(&mut profile)?;
         args.shape(profile)
     };
-    Ok((finish(new)?, (!args.base.is_empty()).then(|| finish(base)).transpose()?))
-}
-
-/// Folded stacks have no labels, so their first entry stands in for `comm`.
-fn selected(Loaded { profile, is_folded, .. }: Loaded, selector: Option<&Selector>) -> Profile {
-    match selector {
-        None => profile,
-        Some(selector) if is_folded => profile.with_samples(profile.samples.iter().filter(|sample| {
-            let root = profile.frames_of(sample).next_back().and_then(|frame| frame.lines.last());
-            selector.matches(&Labels::from_iter(root.map(|line| ("comm".into(), line.function.clone()))))
-        })),
-        Some(selector) => profile.select(selector),
-    }
+    Ok((finish(new, "")?, (!args.base.is_empty()).then(|| finish(base, "in the base: ")).transpose()?))
 }
 
 impl Args {
@@ -186,22 +182,35 @@ impl Args {
                 UsageError(printable(&format!("--sample-type {wanted}: the profile has only {}", names.join(", "))))
             })?;
         }
-        if let Some(pattern) = &self.focus {
-            profile = profile.focus(pattern);
-        }
-        if let Some(pattern) = &self.ignore {
-            profile = profile.ignore(pattern);
-        }
         Ok(profile)
+    }
+
+    /// Applies `--focus` and `--ignore`.
+    fn filter(
+        &self,
+        mut new: Profile,
+        mut base: Option<Profile>,
+        detail: Detail,
+    ) -> Result<(Profile, Option<Profile>)> {
+        let patterns = Patterns { profiles: [&new].into_iter().chain(&base).collect(), detail };
+        let focus = self.focus.as_ref().map(|text| patterns.of("--focus", text)).transpose()?;
+        let ignore = self.ignore.as_ref().map(|text| patterns.of("--ignore", text)).transpose()?;
+        for (profile, side) in [&mut new].into_iter().chain(&mut base).zip(["", " of the base"]) {
+            let mut keep = |flag, kept: &dyn Fn(&Profile) -> Profile| {
+                let had_samples = !profile.samples.is_empty();
+                *profile = kept(profile);
+                if had_samples && profile.samples.is_empty() {
+                    warn(&format!("{flag} leaves no sample{side}"));
+                }
+            };
+            focus.iter().for_each(|pattern| keep("--focus", &|profile| profile.focus(pattern, detail)));
+            ignore.iter().for_each(|pattern| keep("--ignore", &|profile| profile.ignore(pattern, detail)));
+        }
+        Ok((new, base))
     }
 }
 
 fn read_symbols(path: &Path) -> Result<SymbolsFile> {
     let read = || SymbolsFile::read(&text::lines(&text::read_bounded(fs::File::open(path)?)?)?);
     read().with_context(|| format!("cannot read the symbols file {}", path.display()))
-}
-
-fn pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(text)
-        .map_err(|error| format!("{}; write a \\ before a character that is meant as it is", regex_error_cause(&error)))
 }

@@ -28,7 +28,7 @@ pub struct NamingArgs {
     pub build_id: Option<String>,
 
     /// How much of C++ and Rust names to spell out [default: as the profile has them]
-    #[arg(long, value_enum, value_name = "STYLE")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "STYLE")]
     pub demangle: Option<Demangle>,
 }
 

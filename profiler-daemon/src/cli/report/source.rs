@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::{
     client::{self, Url},
     profile::{
-        Format, Profile, folded,
+        Format, Profile, folded, gperftools,
         pprof::{self, Decoded, Pruning},
         text,
     },
@@ -69,7 +69,8 @@ impl Source {
         // pprof's first string is empty, which takes a zero byte. Among texts only UTF-16 has those.
         let is_pprof = bytes.contains(&0) && encoding_rs::Encoding::for_bom(&bytes).is_none();
         if is_pprof {
-            let Decoded { profile, pruning } = pprof::decode(&bytes).context("not a pprof or folded profile")?;
+            let as_pprof = || pprof::decode(&bytes).context("not a pprof or folded profile");
+            let Decoded { profile, pruning } = gperftools::decode(&bytes).unwrap_or_else(as_pprof)?;
             return Ok(Loaded { profile, pruning, is_folded: false });
         }
         match named_format {

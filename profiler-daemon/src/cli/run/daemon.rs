@@ -1,7 +1,10 @@
 //! The parts of the daemon, wired together: the collector, and the consumers of its rounds.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -40,6 +43,9 @@ pub struct Daemon {
 #[derive(Clone)]
 struct Consumers {
     last_round: watch::Sender<Option<Round>>,
+    /// Rounds are aligned to the clock, so the first may last only a moment. It then does not stand for the present.
+    shortest_first_round: Duration,
+    has_published: Arc<AtomicBool>,
     usage: Arc<Mutex<Usage>>,
     exporters: Exporters,
     history: Option<Arc<History>>,
@@ -47,7 +53,10 @@ struct Consumers {
 
 impl Consumers {
     fn publish(&self, round: Round) {
-        self.last_round.send_replace(Some(round.clone()));
+        let length = Duration::from_nanos(round.cpu.duration_nanos.unsigned_abs());
+        if self.has_published.swap(true, Ordering::Relaxed) || length >= self.shortest_first_round {
+            self.last_round.send_replace(Some(round.clone()));
+        }
         self.usage.lock().unwrap_or_else(PoisonError::into_inner).record(&round);
         self.exporters.submit(&round);
         if let Some(history) = &self.history {
@@ -83,6 +92,8 @@ impl Daemon {
         };
         let consumers = Consumers {
             last_round: watch::Sender::new(None),
+            shortest_first_round: settings.interval / 4,
+            has_published: Arc::default(),
             usage: Arc::new(Mutex::new(Usage::register(&settings.usage, &mut registry))),
             exporters: Exporters::start(&settings.export, &mut registry)?,
             history: history.clone(),

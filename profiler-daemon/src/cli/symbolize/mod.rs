@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long = "match", value_name = "RE", conflicts_with = "addresses")]
     pattern: Option<String>,
     /// How much of C++ and Rust names to spell out
-    #[arg(long, value_enum, default_value_t, value_name = "STYLE")]
+    #[arg(long, value_enum, ignore_case = true, default_value_t, value_name = "STYLE")]
     demangle: Demangle,
     /// In hexadecimal, with or without 0x; read from stdin if there are none
     #[arg(value_name = "ADDRESS", value_parser = addresses::parse)]

@@ -108,6 +108,7 @@ impl Pipeline {
         self.resolver.configure(new);
         self.publisher.reset_exclusions();
         self.rounds.set_interval(new.interval, now);
+        self.rounds.set_paused(new.paused, now);
         self.census.set_paused(new.paused, now, &mut self.rounds, &mut self.symbols);
     }
 

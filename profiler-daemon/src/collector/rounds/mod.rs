@@ -3,6 +3,7 @@
 mod accumulator;
 mod finish;
 mod sample_kinds;
+mod schedule;
 mod window;
 
 use std::{ops::Range, time::Duration};
@@ -13,13 +14,14 @@ use tokio::sync::oneshot;
 pub use self::accumulator::Values;
 use self::{
     sample_kinds::sample_kind,
+    schedule::Schedule,
     window::{ProfileSpec, Window},
 };
 use super::{metrics::Metrics, options::Options, stacks::Resolved};
 use crate::{
     clock::{self, Time},
     live::{ProfileType, Round},
-    profile::ValueType,
+    profile::{ValueType, remarks},
     sampler::Event,
     symbols::SymbolCache,
 };
@@ -54,11 +56,14 @@ pub struct Wait {
 pub struct Rounds {
     /// Oldest first.
     windows: Vec<Window>,
-    length_nanos: u64,
+    schedule: Schedule,
     is_stopping: bool,
+    paused_since: Option<Time>,
     event: Event,
     /// The rate that was last in force, which is what a profile states.
     frequency_hz: u32,
+    /// The comment for the time in which that rate is below the wanted one.
+    lowered_rate: Option<String>,
     /// Those besides the event's.
     other_types: Vec<ProfileType>,
     metrics: Metrics,
@@ -67,23 +72,31 @@ pub struct Rounds {
 impl Rounds {
     /// Opens the first round. A window's stacks may take `limit_bytes`.
     pub fn new(options: &Options, start: Time, limit_bytes: usize, metrics: Metrics) -> Self {
-        let Options { event, frequency_hz, interval, .. } = *options;
-        let other_types = options.other_types().collect();
-        let (windows, length_nanos) = (Vec::new(), interval.map_or(u64::MAX, clock::nanos));
-        let mut rounds = Self { windows, length_nanos, is_stopping: false, event, frequency_hz, other_types, metrics };
+        let mut rounds = Self {
+            windows: Vec::new(),
+            schedule: Schedule::new(options.interval),
+            is_stopping: false,
+            paused_since: options.paused.then_some(start),
+            event: options.event,
+            frequency_hz: options.frequency_hz,
+            lowered_rate: None,
+            other_types: options.other_types().collect(),
+            metrics,
+        };
         rounds.open_round(start, start, limit_bytes);
         rounds
     }
 
     fn open_round(&mut self, start: Time, now: Time, limit_bytes: usize) {
+        self.schedule.follow_wall_clock();
         // After a long stop of the daemon, one round covers the gap.
-        let end = Some(start.saturating_add(self.length_nanos)).filter(|end| *end > now);
-        self.windows.push(Window::new(
-            start,
-            end.unwrap_or(now.saturating_add(self.length_nanos / 8)),
-            None,
-            limit_bytes,
-        ));
+        self.open(start..self.schedule.next_end(now), None, limit_bytes);
+    }
+
+    fn open(&mut self, time: Range<Time>, requester: Option<oneshot::Sender<Round>>, limit_bytes: usize) {
+        let mut window = Window::new(self.schedule.to_unix(time.start), time, requester, limit_bytes);
+        window.comments.extend(self.lowered_rate.clone());
+        self.windows.push(window);
     }
 
     /// Opens the next round if the latest has reached its end.
@@ -103,20 +116,34 @@ impl Rounds {
         limit_bytes: usize,
     ) {
         if !self.is_stopping && self.windows.iter().filter(|window| window.is_capture()).count() < MAX_CAPTURES {
-            self.windows.push(Window::new(now, now + clock::nanos(duration), Some(requester), limit_bytes / 2));
+            self.open(now..now + clock::nanos(duration), Some(requester), limit_bytes / 2);
         }
     }
 
     /// It also applies to the round under way.
     pub fn set_interval(&mut self, interval: Option<Duration>, now: Time) {
-        self.length_nanos = interval.map_or(u64::MAX, clock::nanos);
+        self.schedule.length = interval;
         for round in self.windows.iter_mut().filter(|window| !window.is_capture() && window.end > now) {
-            round.end = round.start.saturating_add(self.length_nanos).max(now);
+            round.end = self.schedule.next_end(now);
         }
     }
 
-    pub fn set_frequency(&mut self, frequency_hz: u32) {
+    pub fn set_frequency(&mut self, frequency_hz: u32, wanted_hz: u32, now: Time) {
         self.frequency_hz = frequency_hz;
+        self.lowered_rate = (frequency_hz < wanted_hz).then(|| remarks::lowered_rate(frequency_hz, wanted_hz));
+        if let Some(comment) = &self.lowered_rate {
+            let running = self.windows.iter_mut().filter(|window| window.end > now);
+            running.for_each(|window| remarks::add(&mut window.comments, comment, usize::MAX));
+        }
+    }
+
+    /// A pause does not count as recorded time.
+    pub fn set_paused(&mut self, is_paused: bool, now: Time) {
+        if let Some(since) = self.paused_since.take_if(|_| !is_paused) {
+            self.windows.iter_mut().for_each(|window| window.add_pause(since..now));
+        } else if is_paused {
+            self.paused_since.get_or_insert(now);
+        }
     }
 
     /// Ends all windows, and opens no more.
@@ -234,7 +261,8 @@ impl Rounds {
         ready.into_iter().filter_map(|window| self.finish_window(window, symbols)).collect()
     }
 
-    fn finish_window(&self, window: Window, symbols: &mut SymbolCache) -> Option<Round> {
+    fn finish_window(&self, mut window: Window, symbols: &mut SymbolCache) -> Option<Round> {
+        self.paused_since.into_iter().for_each(|since| window.add_pause(since..Time::MAX));
         let (round, counts) = window.finish(symbols, &self.profile_specs());
         if let Some(requester) = window.requester {
             let _ = requester.send(round);

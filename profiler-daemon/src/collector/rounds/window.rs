@@ -1,5 +1,7 @@
 //! A span of time whose samples become one [`Round`]: either a regular round, or a capture that a client asked for.
 
+use std::ops::Range;
+
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use tokio::sync::oneshot;
@@ -10,15 +12,18 @@ use super::{
     sample_kinds::sample_kind,
 };
 use crate::{
-    clock::{self, Time},
+    clock::Time,
     collector::stacks::Resolved,
     live::{ProfileType, Round},
     profile::{Profile, ValueType},
     symbols::SymbolCache,
 };
 
+const PAUSED: &str = "Sampling was paused, by `paused = true` in the config file.";
+
 pub struct Window {
     pub start: Time,
+    unix_start_nanos: i64,
     /// `Time::MAX` while it is not known.
     pub end: Time,
     /// Who asked for the capture. `None` for a regular round.
@@ -26,6 +31,7 @@ pub struct Window {
     /// Set once all its samples are in: the last batch of names that it waits for.
     pub awaited_batch: Option<u64>,
     pub comments: Vec<String>,
+    paused_nanos: u64,
     /// Fixed at the start. Lowering it later would free nothing, and would leave no space for processes that come late.
     limit_bytes: usize,
     counted: IndexMap<ProfileType, Accumulator, RandomState>,
@@ -41,13 +47,20 @@ pub struct ProfileSpec {
 }
 
 impl Window {
-    pub fn new(start: Time, end: Time, requester: Option<oneshot::Sender<Round>>, limit_bytes: usize) -> Self {
+    pub fn new(
+        unix_start_nanos: i64,
+        time: Range<Time>,
+        requester: Option<oneshot::Sender<Round>>,
+        limit_bytes: usize,
+    ) -> Self {
         Self {
-            start,
-            end,
+            start: time.start,
+            unix_start_nanos,
+            end: time.end,
             requester,
             awaited_batch: None,
             comments: Vec::new(),
+            paused_nanos: 0,
             limit_bytes,
             counted: IndexMap::default(),
         }
@@ -55,6 +68,11 @@ impl Window {
 
     pub fn is_capture(&self) -> bool {
         self.requester.is_some()
+    }
+
+    /// Counts the part of `pause` that lies in the window.
+    pub fn add_pause(&mut self, pause: Range<Time>) {
+        self.paused_nanos += pause.end.min(self.end).saturating_sub(pause.start.max(self.start));
     }
 
     /// Returns the detail that was dropped to stay within the limit, if any.
@@ -90,8 +108,9 @@ impl Window {
                 value_types: spec.value_types.clone(),
                 default_value: spec.value_types.len().saturating_sub(1),
                 period: Some(spec.period.clone()),
-                comments: self.comments.clone(),
-                start_nanos: clock::to_unix(self.start),
+                comments: self.comments.iter().cloned().chain((self.paused_nanos > 0).then(|| PAUSED.into())).collect(),
+                start_nanos: self.unix_start_nanos,
+                unrecorded_nanos: self.paused_nanos as i64,
                 duration_nanos: self.end.saturating_sub(self.start) as i64,
                 ..Profile::default()
             };

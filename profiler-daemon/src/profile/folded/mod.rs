@@ -14,3 +14,8 @@ const JIT_MARK: &str = "_[j]";
 
 /// The tools that read this format treat lines with this prefix as comments.
 const COMMENT: &str = "# ";
+
+/// An entry's name, without the mark for its kind.
+pub fn without_mark(entry: &str) -> &str {
+    [KERNEL_MARK, INLINED_MARK, JIT_MARK].into_iter().find_map(|mark| entry.strip_suffix(mark)).unwrap_or(entry)
+}

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::{COMMENT, INLINED_MARK, JIT_MARK, KERNEL_MARK};
 use crate::profile::{
-    Builder, Frame, FrameId, FrameKind, Line, Profile, StackId, TRUNCATED, ValueType, printable, text::Lines,
+    Builder, Frame, FrameId, FrameKind, Line, Profile, StackId, TRUNCATED, ValueType, printable, remarks, text::Lines,
 };
 
 /// Reads folded stacks as samples. Nothing tells a process's name from another tool's root function, so the first
@@ -34,7 +34,10 @@ pub fn read(lines: &Lines) -> Result<Profile> {
         reader.builder.add(stack, labels, &[rounding.whole(count, number)]);
     }
     let header = Profile { value_types: vec![ValueType::new("samples", "count")], ..Profile::default() };
-    Ok(reader.builder.finish(Profile { comments: rounding.remark()?.into_iter().collect(), ..header }))
+    let mut comments = Vec::from_iter(rounding.remark()?);
+    let ours = lines.iter().filter_map(|(_, line)| line.strip_prefix(COMMENT)?.strip_suffix(" 0"));
+    ours.filter(|it| remarks::lowered_hz(it).is_some()).for_each(|it| remarks::add(&mut comments, it, usize::MAX));
+    Ok(reader.builder.finish(Profile { comments, ..header }))
 }
 
 #[derive(Clone, Copy)]

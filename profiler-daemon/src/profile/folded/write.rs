@@ -7,16 +7,26 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 
 use super::{COMMENT, INLINED_MARK, JIT_MARK, KERNEL_MARK};
-use crate::profile::{Detail, Frame, FrameKind, FrameName, KERNEL, Profile, UNKNOWN, frame_names, label, printable};
+use crate::profile::{
+    Detail, Frame, FrameKind, FrameName, KERNEL, Profile, UNKNOWN, frame_names, label, printable, remarks,
+};
 
 pub fn write(profile: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
+    write_comment([profile], out)?;
     Ok(Stacks::of([profile], detail).iter().try_for_each(|(stack, [count])| writeln!(out, "{stack} {count}"))?)
 }
 
 /// Writes `stack BASE NEW`, which FlameGraph and inferno draw as a differential graph.
 pub fn write_diff(base: &Profile, new: &Profile, detail: Detail, out: &mut dyn Write) -> Result<()> {
+    write_comment([base, new], out)?;
     let stacks = Stacks::of([base, new], detail);
     Ok(stacks.iter().try_for_each(|(stack, [base, new])| writeln!(out, "{stack} {base} {new}"))?)
+}
+
+/// It ends in counts of 0, so that a reader which knows no comments takes it for a stack that adds nothing.
+fn write_comment<const N: usize>(profiles: [&Profile; N], out: &mut dyn Write) -> Result<()> {
+    let Some(comment) = remarks::lowest_rate(profiles) else { return Ok(()) };
+    Ok(writeln!(out, "{COMMENT}{comment}{}", " 0".repeat(N))?)
 }
 
 /// The stacks of `N` profiles, each with its count in each of them.

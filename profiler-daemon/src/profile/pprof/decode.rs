@@ -41,6 +41,7 @@ fn header(message: &wire::Profile, strings: &Strings) -> Result<Profile> {
         period: period_type.map(|kind| (kind, message.period)),
         start_nanos: message.time_nanos,
         duration_nanos: message.duration_nanos,
+        unrecorded_nanos: message.unrecorded_nanos,
         comments: message.comments.iter().map(|index| Ok(strings.get(*index)?.to_string())).collect::<Result<_>>()?,
         ..Profile::default()
     })
@@ -151,7 +152,7 @@ impl Strings {
     fn line(&self, function: &wire::Function, line: i64) -> Result<Line> {
         Ok(Line {
             function: self.get(if function.name == 0 { function.system_name } else { function.name })?,
-            system_name: self.get(function.system_name)?,
+            system_name: self.get(if function.system_name == 0 { function.name } else { function.system_name })?,
             file: self.get(function.file)?,
             line: line.try_into().unwrap_or(0),
         })

@@ -29,6 +29,7 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
         locations: (1..).zip(&profile.frames).map(|(id, frame)| tables.location(id, frame, order)).collect(),
         time_nanos: profile.start_nanos,
         duration_nanos: profile.duration_nanos,
+        unrecorded_nanos: profile.unrecorded_nanos,
         period_type: profile.period.as_ref().map(|(kind, _)| tables.value_type(kind)),
         period: profile.period.as_ref().map_or(0, |(_, period)| *period),
         comments: profile.comments.iter().map(|comment| tables.string(comment)).collect(),
@@ -113,7 +114,11 @@ impl<'a> Tables<'a> {
     }
 
     fn line(&mut self, line: &'a Line) -> wire::Line {
-        let function = [&line.function, &line.system_name, &line.file].map(|text| self.string(text));
+        // pprof takes a name that equals its system name for C++ that it has yet to simplify, and drops what stands
+        // in <>: all of Python's `<module>`.
+        let is_at_risk = line.function == line.system_name && line.function.contains('<');
+        let system_name = if is_at_risk { "" } else { &line.system_name };
+        let function = [&*line.function, system_name, &line.file].map(|text| self.string(text));
         wire::Line { function_id: self.functions.insert_full(function).0 as u64 + 1, line: line.line.into() }
     }
 }

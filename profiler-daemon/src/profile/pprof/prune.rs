@@ -23,7 +23,7 @@ enum Action {
 
 impl Pruning {
     /// `None` when nothing is to be dropped.
-    pub(super) fn new(drop: &str, keep: &str) -> Result<Option<Self>> {
+    pub fn new(drop: &str, keep: &str) -> Result<Option<Self>> {
         let compile = |field: &str, pattern: &str| {
             let regex = (!pattern.is_empty()).then(|| Regex::new(&format!("^({pattern})$"))).transpose();
             regex.map_err(|error| anyhow!("its {field} pattern is bad ({})", regex_error_cause(&error)))

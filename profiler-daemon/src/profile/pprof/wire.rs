@@ -33,6 +33,9 @@ pub struct Profile {
     pub comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
     pub default_sample_type: u64,
+    /// Our own field, which other tools skip.
+    #[prost(int64, tag = "1001")]
+    pub unrecorded_nanos: i64,
 }
 
 #[derive(Message)]

@@ -1,6 +1,7 @@
 //! Tests that go through several of the formats and operations, and the profiles that they use.
 
 mod operations;
+mod ranking;
 mod reading;
 mod round_trips;
 mod shortening;

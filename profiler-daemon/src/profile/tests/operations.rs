@@ -76,8 +76,8 @@ fn a_selection_keeps_no_parts_of_other_samples() {
     let profile = cpu_profile([("service=web", "main;serve", 3), ("service=db", "main;secret", 5)]);
     let web = profile.select(&r#"{service="web"}"#.parse().unwrap());
     assert_eq!(web, cpu_profile([("service=web", "main;serve", 3)]));
-    assert_eq!(profile.focus(&Regex::new("^serve$").unwrap()), web);
-    assert_eq!(profile.ignore(&Regex::new("secret").unwrap()), web);
+    assert_eq!(profile.focus(&Regex::new("^serve$").unwrap(), Detail::default()), web);
+    assert_eq!(profile.ignore(&Regex::new("secret").unwrap(), Detail::default()), web);
 }
 
 #[test]
@@ -128,4 +128,24 @@ fn a_flame_graph_escapes_names_and_may_be_empty() {
     let svg = shown(&cpu_profile([("", "<script>x</script>;worker 3", 5)]), Format::Svg);
     assert!(svg.contains("&lt;script&gt;x") && svg.contains("worker\u{a0}3 (5 samples"));
     assert!(shown(&cpu_header(), Format::Svg).contains("No samples"));
+}
+
+#[test]
+fn pprof_keeps_the_time_that_was_recorded() {
+    let with_gap = Profile { unrecorded_nanos: 750_000_000, ..cpu_profile([("", "main", 3)]) };
+    let read = pprof::decode(&pprof::encode(&with_gap)).unwrap().profile;
+    assert!(shown(&read, Format::Top).starts_with("Total cpu: 30.00ms in 3 samples over 250.00ms\n"));
+}
+
+#[test]
+fn every_format_gives_a_lowered_rate_and_folded_stacks_keep_it() {
+    let full = cpu_profile([("comm=app", "main", 3)]);
+    let lowered = Profile { comments: vec![remarks::lowered_rate(24, 97)], ..full.clone() };
+    for format in [Format::Folded, Format::Svg, Format::Html, Format::Json, Format::Top] {
+        let compared = written(|out| write_diff(&lowered, &full, format, &Style::default(), out));
+        assert!([shown(&lowered, format), compared].iter().all(|it| it.contains("to 24 Hz from 97 Hz")), "{format:?}");
+    }
+    let folded = shown(&lowered, Format::Folded);
+    assert!(folded.starts_with("# ") && folded.ends_with(" 0\napp;main 3\n"), "{folded}");
+    assert_eq!(shown(&read_folded(&folded).unwrap(), Format::Folded), folded);
 }

@@ -1,5 +1,7 @@
 //! The routes over a real socket and a real history, with a stand-in for the collector.
 
+mod time;
+
 use std::{
     io::{Read, Write},
     net::TcpStream,
@@ -144,6 +146,9 @@ fn a_difference_is_normalized_for_length() {
     assert_eq!(by_time.2, "web;f0;f1 10 0\nweb;f0;f2 0 30\n");
     let by_label = server.get(r#"/api/v1/diff?match={service="web"}&base_match={service="db"}"#);
     assert_eq!(by_label.2, "db;f0;f3 5 0\nweb;f0;f2 0 30\n");
+    assert!(by_label.1.contains("The total changed by +500%"), "{}", by_label.1);
+    let by_share = server.get(r#"/api/v1/diff?match={service="web"}&base_match={service="db"}&normalize=true"#);
+    assert_eq!((&*by_share.2, by_share.1.contains("fair view")), ("db;f0;f3 30 0\nweb;f0;f2 0 30\n", false));
 }
 
 #[test]
@@ -160,7 +165,7 @@ fn the_timeline_has_the_shape_that_the_page_reads() {
     let body = TestServer::start().get("/api/v1/timeline?from=1767225690&to=1767225720&step=10s").2;
     let expected = json!({
         "version": 1, "from": 1767225690, "to": 1767225720, "step_seconds": 10, "unit": "cores", "group_by": "service",
-        "times": [1767225690, 1767225700, 1767225710],
+        "times": [1767225690, 1767225700, 1767225710], "recorded_seconds": [10.0, 10.0, 0.0],
         "series": [{"name": "web", "values": [0.01, 0.03, null]}, {"name": "db", "values": [0.0, 0.005, null]}],
         "oom_kills": [],
         "types": [
@@ -181,17 +186,33 @@ fn the_timeline_has_the_shape_that_the_page_reads() {
 #[test]
 fn a_history_from_the_first_release_gives_the_same_answers() {
     let (folder, mut registry) = (TempDir::new().unwrap(), Registry::default());
-    std::fs::write(folder.path().join("history.db"), include_bytes!("../history/tests/version-1-off-cpu.db")).unwrap();
+    std::fs::write(folder.path().join("history.db"), include_bytes!("../../history/tests/version-1-off-cpu.db"))
+        .unwrap();
     let history = History::open(folder.path(), history::Options::default(), &mut registry).unwrap();
     let server = TestServer::serve(folder, history, registry, None);
-    let added_field = format!(r#","types":{}"#, json!(Vec::from_iter(ProfileType::all())));
+    let types = regex::escape(&json!(Vec::from_iter(ProfileType::all())).to_string());
+    let added_fields = [
+        &format!(r#""types":{types}"#),
+        r#""oom_kills":\[\]"#,
+        r#""recorded_seconds":([\d.]+|\[[\d.,]*\])"#,
+        r#""origin":"\w+""#,
+    ];
+    let added_fields = regex::Regex::new(&format!(",({})", added_fields.join("|"))).unwrap();
+    let is_added_comment = |line: &str| line.contains("The range was widened") || line.contains("is the fair view");
+    // The one corrected figure: a wait is the self cost of the function that waited.
+    let (all, none) =
+        ("      67.24s  100.00%       67.24s  100.00%  ", "           0    0.00%       67.24s  100.00%  ");
+    let corrected = include_str!("../../history/tests/version-1-off-cpu.answers")
+        .replace(&format!("{none}idle\n"), "")
+        .replace(&format!("{all}[sleeping]"), &format!("{all}idle\n{none}[sleeping]"));
 
-    let answers: Vec<_> = include_str!("../history/tests/version-1-off-cpu.answers").split("GET ").skip(1).collect();
+    let answers: Vec<_> = corrected.split("GET ").skip(1).collect();
     assert_eq!(answers.len(), 12);
     for (path, expected) in answers.into_iter().map(|answer| answer.split_once('\n').unwrap()) {
         let (_, head, body) = server.get(path);
-        let body = body.replace(&added_field, "").replace(r#","oom_kills":[]"#, "");
-        let lines = head.lines().filter(|line| line.starts_with("x-profilerd")).chain(body.lines());
+        let body = added_fields.replace_all(&body, "");
+        let lines =
+            head.lines().filter(|line| line.starts_with("x-profilerd") && !is_added_comment(line)).chain(body.lines());
         assert_eq!(Vec::from_iter(lines), Vec::from_iter(expected.lines()), "{path}");
     }
 }

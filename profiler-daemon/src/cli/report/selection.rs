@@ -1,0 +1,35 @@
+//! `--match`, and why it leaves nothing.
+
+use super::warning::warn;
+use crate::profile::{LabelValues, Profile, Selector};
+
+/// Selects from the sources of one side of a comparison.
+pub struct Selection<'a> {
+    selector: Option<&'a Selector>,
+    /// The labels of the sources so far, until a sample matches.
+    unmatched: Option<LabelValues>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(selector: Option<&'a Selector>) -> Self {
+        Self { selector, unmatched: Some(LabelValues::new()) }
+    }
+
+    pub fn apply(&mut self, profile: Profile) -> Profile {
+        let Some(selector) = self.selector else { return profile };
+        let selected = profile.select(selector);
+        self.unmatched.take_if(|_| !selected.samples.is_empty());
+        if let Some(unmatched) = &mut self.unmatched {
+            profile
+                .label_values()
+                .into_iter()
+                .for_each(|(name, values)| unmatched.entry(name).or_default().extend(values));
+        }
+        selected
+    }
+
+    pub fn warn_if_nothing_matched(&self, prefix: &str) {
+        let cause = self.selector.zip(self.unmatched.as_ref()).and_then(|(it, labels)| it.why_nothing_matches(labels));
+        cause.into_iter().for_each(|cause| warn(&format!("{prefix}{cause}")));
+    }
+}
