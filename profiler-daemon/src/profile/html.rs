@@ -18,6 +18,7 @@ const STYLES: &[&str] = web_files!["styles/theme.css", "styles/layout.css", "sty
 /// They become one module, so each comes after those that it imports, and no two declare the same name.
 const MODULES: &[&str] = web_files![
     "src/dom.js",
+    "src/focus.js",
     "src/memo.js",
     "src/units.js",
     "src/time.js",
@@ -26,10 +27,11 @@ const MODULES: &[&str] = web_files![
     "src/metrics.js",
     "src/types.js",
     "src/state.js",
-    "src/api.js",
     "src/ranges.js",
+    "src/api.js",
     "src/profile.js",
     "src/tree.js",
+    "src/blame.js",
     "src/costs.js",
     "src/colors.js",
     "src/tooltip.js",

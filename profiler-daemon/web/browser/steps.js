@@ -6,57 +6,11 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
+import { click, download, drag, given, listed, pointAt, settled } from "./actions.js";
+import { FIGURE_STEPS } from "./figures.js";
 import { withPage } from "./session.js";
 
 /** @import { Page } from "playwright-core" */
-
-/** @type {{url: string, token: string, start: number, release: number, end: number, markupFunction: string, markupComm: string}} */
-const given = JSON.parse(process.argv[3]);
-
-/** @param {Page} page */
-const settled = (page) => page.locator('body[aria-busy="false"]').waitFor();
-
-/** The table's names, from the top. @param {Page} page */
-async function listed(page) {
-  await settled(page);
-  return page.locator("#top tbody td:first-child").allTextContents();
-}
-
-/** @param {Page} page @param {string} name */
-const click = (page, name) => page.getByRole("button", { name, exact: true }).click();
-
-/** @param {Page} page @param {number} from @param {number} to */
-async function drag(page, from, to) {
-  const box = await page.locator("#plot").boundingBox();
-  assert(box);
-  /** @param {number} time */
-  const moveTo = (time) => {
-    const share = (time - given.start) / (given.end - given.start);
-    return page.mouse.move(box.x + 8 + share * (box.width - 16), box.y + box.height / 2, { steps: 3 });
-  };
-  await moveTo(from);
-  await page.mouse.down();
-  await moveTo(to);
-  await page.mouse.up();
-}
-
-/** Hovers down a graph's left edge, which is its hottest path. @param {Page} page @param {string} name */
-async function pointAt(page, name) {
-  const canvas = page.locator("#flame canvas");
-  for (let row = 0; row < 12; row++) {
-    await canvas.hover({ position: { x: 3, y: row * 20 + 10 } });
-    if ((await page.locator("#tooltip b").textContent()) === name) return;
-  }
-  assert.fail(`${name} is not on the hottest path`);
-}
-
-/** @param {Page} page @param {string} label */
-async function download(page, label) {
-  await click(page, "Download ▾");
-  const [file] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: label }).click()]);
-  await file.saveAs(file.suggestedFilename());
-  return file.suggestedFilename();
-}
 
 /** @param {Page} page */
 async function pickRangeAndFilter(page) {
@@ -169,6 +123,7 @@ async function signIn(page) {
     ["The token was refused", given.token],
   ]) {
     await page.getByRole("heading", { name: heading }).waitFor();
+    assert.doesNotMatch(await page.innerText("body"), /Authorization|Bearer|header/);
     await page.getByLabel("Token").fill(token);
     await page.keyboard.press("Enter");
   }
@@ -195,6 +150,10 @@ if (process.argv[2] === "signIn") {
   await withPage(given.url, signIn);
 } else if (process.argv[2] === "findLeak") {
   await withPage(given.url, findLeak);
+} else if (process.argv[2] === "checkFigures") {
+  await withPage(given.url, async (page) => {
+    for (const step of FIGURE_STEPS) await step(page);
+  });
 } else {
   await withPage(`${given.url}#since=${given.start}&until=${given.end}`, async (page) => {
     for (const step of [pickRangeAndFilter, zoomAndSearch, compare, explainWhatIsMissing, openSavedFiles])

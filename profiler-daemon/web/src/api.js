@@ -21,13 +21,17 @@ export function apiUrl(path, parameters) {
   return `${path}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
 }
 
-/** The profile or the comparison that the state asks for. @param {string} format */
-export function profileUrl(format) {
+/**
+ * The profile or the comparison that the state asks for.
+ * @param {string} format
+ * @param {Record<string, string>} overrides Of its parameters.
+ */
+export function profileUrl(format, overrides = {}) {
   const { type, match, base_from, base_to } = state;
   const range = state.from === LAST_ROUND ? {} : { from: state.from || state.since, to: state.to || state.until };
   const query = { format, type, match, from: "", to: "", ...range };
-  if (!base_from) return apiUrl("api/v1/profile", query);
-  return apiUrl("api/v1/diff", { ...query, base_from, base_to, base_match: state.base_match || match });
+  if (!base_from) return apiUrl("api/v1/profile", { ...query, ...overrides });
+  return apiUrl("api/v1/diff", { ...query, base_from, base_to, base_match: state.base_match || match, ...overrides });
 }
 
 /** @param {string} url @param {AbortSignal} [signal] */
@@ -39,6 +43,8 @@ export async function request(url, signal) {
     },
   );
   if (response.ok) return response;
+  // The daemon's own words for this are meant for programs.
+  if (response.status === 401) throw new ApiError(401, "Sign in to see this.");
   const body = await response.json().catch(() => ({}));
   throw new ApiError(response.status, body.error ?? `The answer was ${response.status} ${response.statusText}.`);
 }

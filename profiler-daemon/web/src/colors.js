@@ -2,7 +2,7 @@
 
 import { hashOf } from "./profile.js";
 
-/** @import { Frame } from "./profile.js" */
+/** @import { Site } from "./profile.js" */
 
 const THEME_KEY = "profilerd-theme";
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -43,7 +43,9 @@ export const KINDS = {
   jit: { label: "JIT", hue: 155, chroma: 0.1 },
   interpreted: { label: "Interpreted", hue: 305, chroma: 0.09 },
   unnamed: { label: "No symbol", hue: 60, chroma: 0.018 },
-  marker: { label: "Truncated", hue: 0, chroma: 0.11 },
+  truncated: { label: "Truncated", hue: 0, chroma: 0.11 },
+  wait: { label: "Wait state", hue: 200, chroma: 0.07 },
+  marker: { label: "Without a stack", hue: 340, chroma: 0.04 },
   group: { label: "Group", hue: 260, chroma: 0.018 },
 };
 
@@ -53,7 +55,7 @@ export function kindColor(kind, dark, hueShift = 0, shade = 0) {
   return `oklch(${(dark ? 0.74 : 0.85) + 0.03 * shade} ${chroma} ${hue + hueShift})`;
 }
 
-/** The kind gives the colour, the binary a tint of it, and the name a shade. @param {Frame} frame @param {boolean} dark */
+/** The kind gives the colour, the binary a tint of it, and the name a shade. @param {Site} frame @param {boolean} dark */
 export function frameColor({ kind, binary, func }, dark) {
   const tint = binary && kind === "native" ? ((hashOf(binary.path) % 5) - 2) * 5 : 0;
   return kindColor(kind, dark, tint, (hashOf(func.name) % 5) / 2 - 1);

@@ -1,25 +1,32 @@
 // Sums over a whole profile: by function, and by binary that lacks names.
 
+import { responsibleAt } from "./blame.js";
+
 /** @import { Binary, Func, Profile } from "./profile.js" */
 
 /** @typedef {{self: number, total: number, baseSelf: number, baseTotal: number}} Cost */
 /** @typedef {Cost & {func: Func}} FunctionCost */
 
-/** A function counts once in a stack, however often it recurs. @param {Profile} profile @returns {FunctionCost[]} */
+/**
+ * A function counts once in a stack, however often it recurs. A wait is the self cost of the function that waited.
+ * @param {Profile} profile
+ * @returns {FunctionCost[]}
+ */
 export function functionCosts(profile) {
   const rows = [...profile.functions.values()].map((func) => ({ func, self: 0, total: 0, baseSelf: 0, baseTotal: 0 }));
   const lastSample = new Int32Array(rows.length).fill(-1);
   profile.samples.forEach((sample, index) => {
-    profile.framesOf(sample).forEach(({ func }, depth) => {
-      if (lastSample[func.id] === index) return;
+    const stack = profile.framesOf(sample);
+    for (const { func } of stack) {
+      if (lastSample[func.id] === index) continue;
       lastSample[func.id] = index;
-      const row = rows[func.id];
-      row.total += sample.value;
-      row.baseTotal += sample.base;
-      if (depth > 0) return;
-      row.self += sample.value;
-      row.baseSelf += sample.base;
-    });
+      rows[func.id].total += sample.value;
+      rows[func.id].baseTotal += sample.base;
+    }
+    const own = stack[stack[0]?.kind === "wait" ? responsibleAt(stack) : 0];
+    if (!own) return;
+    rows[own.func.id].self += sample.value;
+    rows[own.func.id].baseSelf += sample.base;
   });
   return rows.filter((row) => row.total + row.baseTotal > 0);
 }
@@ -43,20 +50,23 @@ export function unnamedCosts(profile) {
 
 /**
  * The functions whose names hold `text`, as it stands or as a regular expression: `operator[]` and `^(read|write)$`
- * both do what is meant. Case matters only when `text` has a capital.
+ * both do what is meant. Case matters only when `text` has a capital. A whole name and a marker in brackets are never
+ * taken for an expression: `operator|` and `[unknown]` would match almost all.
  * @param {Profile} profile
  * @param {string} text
  */
 export function searchFunctions(profile, text) {
   const ignoresCase = text === text.toLowerCase();
+  const funcs = [...profile.functions.values()];
+  const isLiteral = /^\[[a-z_ ]{4,}\]$/.test(text) || funcs.some(({ name }) => name === text);
   /** @type {RegExp | undefined} */
   let regex;
   try {
-    regex = new RegExp(text, ignoresCase ? "i" : "");
+    regex = isLiteral ? undefined : new RegExp(text, ignoresCase ? "i" : "");
   } catch {
     regex = undefined;
   }
   /** @param {Func} func */
   const matches = ({ name }) => (ignoresCase ? name.toLowerCase() : name).includes(text) || regex?.test(name);
-  return new Set([...profile.functions.values()].filter(matches));
+  return new Set(funcs.filter(matches));
 }

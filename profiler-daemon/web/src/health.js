@@ -2,6 +2,7 @@
 
 import { unnamedCosts } from "./costs.js";
 import { byId, el, fill, muted } from "./dom.js";
+import { causeOfEmptiness } from "./notice.js";
 import { amount, percent } from "./units.js";
 
 /** @import { Content } from "./dom.js" */
@@ -19,7 +20,11 @@ const MOST_BINARIES = 12;
 /** @param {number} value */
 const tally = (value) => amount(value, "count");
 
-/** @param {Profile | undefined} profile @param {Metrics | undefined} metrics @param {CacheDump | undefined} caches */
+/**
+ * @param {Profile | Error | undefined} profile Or why there is none.
+ * @param {Metrics | undefined} metrics
+ * @param {CacheDump | undefined} caches
+ */
 export function showHealth(profile, metrics, caches) {
   fill(
     byId("health"),
@@ -35,13 +40,14 @@ export function showHealth(profile, metrics, caches) {
  * @param {string} remark
  * @param {string[]} columns
  * @param {Content[][]} rows The first cell is text, and the others are numbers.
+ * @param {string} [obstacle] Why the rows are not known.
  */
-function report(heading, remark, columns, rows) {
+function report(heading, remark, columns, rows, obstacle) {
   /** @param {"th" | "td"} tag @param {Content[]} cells */
   const row = (tag, cells) =>
     el("tr", {}, ...cells.map((cell, at) => el(tag, { className: at ? "number" : "" }, cell)));
   const table = el("table", {}, row("th", columns), ...rows.map((cells) => row("td", cells)));
-  const content = rows.length > 0 ? table : el("p", { className: "good" }, "None.");
+  const content = rows.length > 0 ? table : el("p", { className: obstacle ? "warning" : "good" }, obstacle ?? "None.");
   return el("section", { className: "panel" }, el("h2", {}, heading), el("p", { className: "muted" }, remark), content);
 }
 
@@ -77,8 +83,14 @@ function figures(metrics) {
   );
 }
 
-/** @param {Profile} profile */
+/** @param {Profile | Error} profile */
 function unnamedBinaries(profile) {
+  const heading = "Binaries that most lack names";
+  const remark =
+    "In the chosen range. Their debug symbols, installed or on a debuginfod server, would name these frames.";
+  if (profile instanceof Error) return report(heading, remark, [], [], `Not known: ${profile.message}`);
+  if (profile.total === 0)
+    return report(heading, remark, [], [], `No samples to judge by. ${causeOfEmptiness(profile)}`);
   const rows = unnamedCosts(profile)
     .slice(0, MOST_BINARIES)
     .map(({ binary, self, total }) => {
@@ -86,9 +98,7 @@ function unnamedBinaries(profile) {
       const buildId = binary?.build_id && el("div", { className: "code muted" }, binary.build_id);
       return [el("div", {}, path, buildId), percent(self, profile.total), percent(total, profile.total)];
     });
-  const remark =
-    "In the chosen range. Their debug symbols, installed or on a debuginfod server, would name these frames.";
-  return report("Binaries that most lack names", remark, ["Binary and build ID", "Running", "On the stack"], rows);
+  return report(heading, remark, ["Binary and build ID", "Running", "On the stack"], rows);
 }
 
 /** @param {Metrics} metrics */

@@ -3,6 +3,7 @@
 import { startTheme } from "./colors.js";
 import { byId, onPress, press } from "./dom.js";
 import { startDownloads } from "./downloads.js";
+import { keepingFocus } from "./focus.js";
 import { showHealth } from "./health.js";
 import { startKeys } from "./keys.js";
 import { LabelPicker } from "./label-picker.js";
@@ -30,13 +31,19 @@ const queryBar = new QueryBar(refresh);
 const labelPicker = new LabelPicker(() => live?.wantLabels());
 const timeline = new Timeline();
 const workspace = new Workspace();
+const renderSummary = memo(showSummary);
 const renderHealth = memo(showHealth);
 
 const decode = memo(
-  /** @param {JsonProfile | undefined} json @param {string} valueName @param {string} selector */
-  (json, valueName, selector) => {
+  /**
+   * @param {JsonProfile | undefined} json
+   * @param {string} valueName
+   * @param {string} selector
+   * @param {boolean} normalize
+   */
+  (json, valueName, selector, normalize) => {
     try {
-      const profile = json && new Profile(json, valueName, selector);
+      const profile = json && new Profile(json, valueName, selector, normalize);
       return { profile, labelNames: profile?.labelNames() ?? [] };
     } catch (error) {
       return { labelNames: [], error: error instanceof Error ? error : new Error(String(error)) };
@@ -45,10 +52,15 @@ const decode = memo(
 );
 
 function render() {
+  keepingFocus(renderParts);
+}
+
+function renderParts() {
   live?.follow();
   rememberTypes(live?.profile.value ?? live?.timeline.value);
   // The daemon has applied the selector already.
-  const { profile, labelNames, error } = decode(saved ?? live?.profile.value, state.value, saved ? state.match : "");
+  const [json, selector] = [saved ?? live?.profile.value, saved ? state.match : ""];
+  const { profile, labelNames, error } = decode(json, state.value, selector, state.normalize !== "");
   const isHealth = state.view === "health";
   const isComparing = live ? state.base_from !== "" : Boolean(profile?.compared);
   document.title = [saved?.title || state.match, "profilerd"].filter(Boolean).join(" · ");
@@ -59,7 +71,7 @@ function render() {
   labelPicker.show(profile, live?.labels.value?.labels);
   byId("timeline").hidden = isHealth;
   if (live && !isHealth) timeline.show(live.timeline.value, live.timeline.error, labelNames);
-  showSummary(isHealth ? undefined : profile);
+  renderSummary(isHealth ? undefined : profile);
 
   const failure = error ?? live?.profile.error;
   const isReady = Boolean(isHealth ? (live?.metrics.value ?? profile) : profile?.samples.length);
@@ -67,10 +79,10 @@ function render() {
   byId("health").hidden = !isReady || !isHealth;
   if (isReady) byId("notice").hidden = true;
   else if (failure) showError(failure, live && refresh);
-  else if (profile) showEmpty(live !== undefined);
+  else if (profile) showEmpty(profile, live !== undefined);
   else showNotice("Loading…", "");
 
-  if (isReady && isHealth) renderHealth(profile, live?.metrics.value, live?.caches.value);
+  if (isReady && isHealth) renderHealth(profile ?? failure, live?.metrics.value, live?.caches.value);
   else if (isReady && profile) workspace.show(profile);
 }
 
@@ -80,6 +92,6 @@ byId("theme").onclick = startTheme(render);
 byId("refresh").onclick = refresh;
 byId("compare").onclick = () => toggleCompare(coveredBy(live?.profile.value));
 onPress(byId("tabs"), (view) => update({ view }));
-startDownloads(savedText);
+startDownloads(savedText, live);
 startKeys();
 watchState(render);

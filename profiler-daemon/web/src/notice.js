@@ -4,8 +4,10 @@ import { ApiError, rememberToken, savedToken } from "./api.js";
 import { button, byId, el, fill } from "./dom.js";
 import { LAST_ROUND, state, update } from "./state.js";
 import { profileTypes } from "./types.js";
+import { amount } from "./units.js";
 
 /** @import { Content } from "./dom.js" */
+/** @import { Profile } from "./profile.js" */
 
 /** @param {string} heading @param {string} text @param {Content[]} actions */
 export function showNotice(heading, text, ...actions) {
@@ -27,11 +29,21 @@ function suggestedActions(isLive) {
   ];
 }
 
-/** @param {boolean} isLive */
-export function showEmpty(isLive) {
-  const idle = "The processes were idle, or profilerd has not finished a round in this range.";
-  const cause = state.match ? `Nothing matches ${state.match}.` : isLive ? idle : "The profile is empty.";
-  showNotice("No samples", cause, ...suggestedActions(isLive));
+/** Why a profile has no samples. The daemon's comments give most causes. @param {Profile} profile */
+export function causeOfEmptiness({ json }) {
+  const recorded = json.recorded_seconds ?? 0;
+  const isExplained = json.comments.some((comment) => comment.startsWith("Nothing matches"));
+  if (isExplained || (recorded === 0 && json.comments.length > 0)) return json.comments.join(" ");
+  if (state.match) return `Nothing matches ${state.match}.`;
+  const idle = json.value_types.some(({ name }) => name === "cpu") ? "were idle" : "gave nothing to sample";
+  return recorded > 0
+    ? `The processes ${idle} in the ${amount(recorded, "seconds")} recorded.`
+    : "The profile is empty.";
+}
+
+/** @param {Profile} profile @param {boolean} isLive */
+export function showEmpty(profile, isLive) {
+  showNotice("No samples", causeOfEmptiness(profile), ...suggestedActions(isLive));
 }
 
 /** @param {Error} error @param {(() => void) | undefined} retry Absent in a saved page. */

@@ -10,6 +10,7 @@ import { labelOf, selectorTest } from "./selector.js";
  * @property {number | null} from
  * @property {number | null} to
  * @property {number} duration_seconds
+ * @property {number} [recorded_seconds]
  * @property {string[]} comments
  * @property {{name: string, unit: string}[]} value_types
  * @property {number} default_value
@@ -21,10 +22,12 @@ import { labelOf, selectorTest } from "./selector.js";
  * @property {ProfileType[]} [types]
  * @property {JsonSide} [base]
  * @property {Binary[]} binaries
- * @property {{name: string, kind: string, inlined?: true, unnamed?: true, file?: string, binary?: number}[]} frames
+ * @property {JsonFrame[]} frames
  * @property {[caller: number | null, frame: number][]} stacks
  * @property {Labels[]} label_sets
  *
+ * @typedef {{name: string, kind: string, inlined?: true, unnamed?: true, file?: string, binary?: number,
+ *   origin?: string, managed?: true}} JsonFrame
  * @typedef {JsonSide & JsonTables} JsonProfile
  * @typedef {{path: string, build_id: string}} Binary
  */
@@ -33,11 +36,24 @@ import { labelOf, selectorTest } from "./selector.js";
  * All frames with one name. Its `key` identifies it in the URL.
  * @typedef {{id: number, key: string, name: string, kind: string}} Func
  *
- * Its `kind` is one of the JSON profile's, or `inlined`, `unnamed`, or `group` for a label's value.
- * @typedef {{func: Func, kind: string, file?: string, binary?: Binary}} Frame
+ * What a box of a graph stands for. Its `kind` is one of the JSON profile's, or `inlined`, `unnamed`, `truncated`,
+ * `wait`, or `group` for a label's value.
+ * @typedef {{func: Func, kind: string, file?: string, binary?: Binary}} Site
+ *
+ * A greater `role` is nearer to the program. `isOwn` code is the program's or a library's.
+ * @typedef {Site & {role: number, isOwn: boolean, managed: boolean}} Frame
  *
  * @typedef {{stack: number | null, labels: Labels, value: number, base: number}} Sample
  */
+
+const ORIGINS = ["none", "scheduler", "kernel", "runtime", "library", "program"];
+export const LIBRARY_ROLE = ORIGINS.indexOf("library");
+
+/** By name, since folded stacks do not say which frames are markers. */
+const MARKER_KINDS = new Map([
+  ...["[truncated]", "[shortened]"].map((name) => /** @type {const} */ ([name, "truncated"])),
+  ...["[sleeping]", "[uninterruptible]", "[runnable]"].map((name) => /** @type {const} */ ([name, "wait"])),
+]);
 
 /** FNV-1a. @param {string} text */
 export function hashOf(text) {
@@ -60,15 +76,25 @@ export class Profile {
    * @param {JsonProfile} json
    * @param {string} valueName Which of its values to show; else its default.
    * @param {string} selector
+   * @param {boolean} normalize Whether to scale the baseline to the same total.
    */
-  constructor(json, valueName = "", selector = "") {
+  constructor(json, valueName = "", selector = "", normalize = false) {
     if (json.version !== 1) throw new Error("This profile is in a newer format. Reload the page.");
     this.json = json;
     /** @type {Frame[]} */
-    this.frames = json.frames.map(({ name, kind, inlined, unnamed, file, binary }) => {
-      const func = this.#func(name, unnamed && kind !== "kernel" ? "unnamed" : kind);
-      return { func, kind: inlined ? "inlined" : func.kind, file, binary: json.binaries[binary ?? -1] };
-    });
+    this.frames = json.frames.map(
+      ({ name, kind, inlined, unnamed, file, binary, origin = "program", managed = false }) => {
+        const func = this.#func(name, MARKER_KINDS.get(name) ?? (unnamed && kind !== "kernel" ? "unnamed" : kind));
+        const rank = ORIGINS.indexOf(origin);
+        const site = { func, kind: inlined ? "inlined" : func.kind, file, binary: json.binaries[binary ?? -1] };
+        return {
+          ...site,
+          role: rank + (managed ? ORIGINS.length : 0),
+          isOwn: rank >= LIBRARY_ROLE,
+          managed,
+        };
+      },
+    );
     // Only a value that both sides have can be compared.
     this.valueTypes = json.value_types.filter(
       ({ name }) => json.base?.value_types.some((it) => it.name === name) ?? true,
@@ -81,6 +107,11 @@ export class Profile {
     this.#addSamples(json, 1, selected);
     if (json.base) this.#addSamples(json.base, -1, selected);
     this.compared = json.base !== undefined || this.baseTotal > 0;
+    this.isNormalized = normalize && this.total > 0 && this.baseTotal > 0;
+    if (this.isNormalized) {
+      for (const sample of this.samples) sample.base *= this.total / this.baseTotal;
+      this.baseTotal = this.total;
+    }
   }
 
   /** @param {JsonSide} side @param {number} sign @param {boolean[]} selected */
@@ -108,7 +139,7 @@ export class Profile {
     return func;
   }
 
-  /** The frame that gathers the samples with this value of a label. @param {string} value @returns {Frame} */
+  /** The frame that gathers the samples with this value of a label. @param {string} value @returns {Site} */
   groupFrame(value) {
     return { func: this.#func(value, "group"), kind: "group" };
   }

@@ -1,6 +1,7 @@
-// The two ranges that can be chosen, current and baseline, and how they enter the state.
+// The timeline's range and the two that can be chosen on it, current and baseline, and how they enter the state.
 
 import { LAST_ROUND, state, update } from "./state.js";
+import { ago, secondsOf } from "./time.js";
 
 /** @import { Span } from "./time.js" */
 
@@ -19,13 +20,39 @@ export function chosenSpan(side) {
 }
 
 /**
+ * The timeline's ends, as the API takes them. A range that moves with the clock would leave the chosen ranges behind,
+ * as in a link that is opened later. It then goes back to them.
+ */
+export function timelineEnds(now = Date.now() / 1000) {
+  const [from, to] = [secondsOf(state.since, now), secondsOf(state.until, now)];
+  const [length, current] = [Math.round(to - from), chosenSpan("current")];
+  // A chosen range is made of whole steps, so it may start a little before the timeline.
+  const isShown = current && current.to > from && current.from >= from - Math.max(60, length / 20);
+  if (!current || isShown || !state.since.startsWith("now")) return { from: state.since, to: state.until };
+  const baseline = chosenSpan("baseline") ?? current;
+  const both = { from: Math.min(current.from, baseline.from), to: Math.max(current.to, baseline.to) };
+  const shown = both.to - both.from <= length ? both : current;
+  const margin = Math.ceil(Math.max(length - (shown.to - shown.from), length / 10) / 2);
+  return { from: String(shown.from - margin), to: String(shown.to + margin) };
+}
+
+/** A timeline three times as long, around the present one as far as the past allows. */
+export function zoomedOut(now = Date.now() / 1000) {
+  const ends = timelineEnds(now);
+  const [from, to] = [secondsOf(ends.from, now), secondsOf(ends.to, now)];
+  const length = Math.max(1, Math.round(to - from));
+  if (to + length >= now) return { since: ago(Math.min(3 * length, Math.floor(now))), until: "now" };
+  return { since: String(Math.max(1, Math.floor(from - length))), until: String(Math.ceil(to + length)) };
+}
+
+/**
  * Starts with the stretch before the selection as the baseline, or with no selection, with the two halves of the data.
  * @param {Span | undefined} covered
  */
 export function toggleCompare(covered) {
   const selected = chosenSpan("current") ?? (state.from === LAST_ROUND ? covered : undefined);
   if (state.base_from) {
-    update({ base_from: "", base_to: "", base_match: "", sort: "" });
+    update({ base_from: "", base_to: "", base_match: "", normalize: "", sort: "" });
   } else if (selected) {
     const before = { from: 2 * selected.from - selected.to, to: selected.from };
     update({ ...spanChanges("current", selected), ...spanChanges("baseline", before), sort: "" });

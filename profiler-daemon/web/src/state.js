@@ -17,6 +17,8 @@ const DEFAULTS = {
   base_to: "",
   /** Empty for the same as `match`. */
   base_match: "",
+  /** Set to scale the baseline to the same total. */
+  normalize: "",
   /** The label that divides the timeline, and the one that divides the flame graph. */
   group: "service",
   split: "comm",
@@ -28,11 +30,12 @@ const DEFAULTS = {
   func: "",
   zoom: "",
   callers_zoom: "",
-  /** A column of the table, with `-` before it for the opposite order. */
+  /** A column of the table, with `-` before it for the opposite order. Empty puts the likely cause first. */
   sort: "",
 };
 
 export const LAST_ROUND = "last";
+export const DEFAULT_SINCE = DEFAULTS.since;
 
 /** @typedef {typeof DEFAULTS} State */
 
@@ -52,8 +55,17 @@ export function watchState(listener) {
     for (const key of STATE_KEYS) state[key] = given.get(key) ?? DEFAULTS[key];
     listener();
   };
+  // A viewer that was downloaded starts with the view that was shown then.
+  const { view } = document.body.dataset;
+  if (view && !location.hash) history.replaceState(null, "", `#${view}`);
   addEventListener("popstate", readUrl);
   readUrl();
+}
+
+/** Those of `keys` that differ from their defaults, as a URL has them. */
+export function encodeState(keys = STATE_KEYS) {
+  const changed = keys.filter((key) => state[key] !== DEFAULTS[key]);
+  return new URLSearchParams(changed.map((key) => [key, state[key]])).toString();
 }
 
 /**
@@ -62,9 +74,8 @@ export function watchState(listener) {
  */
 export function update(changes, entry = "push") {
   Object.assign(state, changes);
-  const changed = STATE_KEYS.filter((key) => state[key] !== DEFAULTS[key]);
   const url = new URL(location.href);
-  url.hash = new URLSearchParams(changed.map((key) => [key, state[key]])).toString();
+  url.hash = encodeState();
   if (url.href !== location.href) history[`${entry}State`](null, "", url);
   stateListener();
 }

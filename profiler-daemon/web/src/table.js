@@ -1,7 +1,10 @@
 // The table of functions by their cost, or by its change.
 
+import { causesFirst } from "./blame.js";
 import { kindColor } from "./colors.js";
 import { button, byId, el, fill, muted, swatch } from "./dom.js";
+import { memo } from "./memo.js";
+import { shorterNames } from "./names.js";
 import { update } from "./state.js";
 import { amount, growth, percent, signed, trend } from "./units.js";
 
@@ -9,6 +12,8 @@ import { amount, growth, percent, signed, trend } from "./units.js";
 /** @import { Func, Profile } from "./profile.js" */
 
 const ROWS_AT_A_TIME = 150;
+/** Names wrap, since they often differ only at their end. Beyond about three lines they are shortened. */
+const LONGEST_NAME = 160;
 
 /** @typedef {{key: string, heading: string, help: string, of: (row: FunctionCost) => number}} Column */
 
@@ -32,6 +37,7 @@ export class TopTable {
   #panel = byId("top");
   /** @type {Map<HTMLElement, Func>} */
   #shown = new Map();
+  #causesFirst = memo(causesFirst);
   #onHover;
   #onInspect;
 
@@ -54,24 +60,25 @@ export class TopTable {
     const columns = profile.compared ? CHANGE_COLUMNS : COST_COLUMNS;
     const [reversed, wanted] = [sort.startsWith("-"), sort.replace(/^-/, "")];
     const sorted = wanted === "name" ? undefined : (columns.find(({ key }) => key === wanted) ?? columns[0]);
-    const rows = costs.filter(({ func }) => matches?.has(func) ?? true);
-    rows.sort((a, b) =>
-      sorted ? sorted.of(b) - sorted.of(a) || b.total - a.total : a.func.name < b.func.name ? -1 : 1,
-    );
+    const ranked = sort ? undefined : this.#causesFirst(profile, costs);
+    const rows = (ranked ?? costs).filter(({ func }) => matches?.has(func) ?? true);
+    if (!ranked)
+      rows.sort((a, b) =>
+        sorted ? sorted.of(b) - sorted.of(a) || b.total - a.total : a.func.name < b.func.name ? -1 : 1,
+      );
     if (reversed) rows.reverse();
 
     /** @param {{key: string, heading: string, help: string}} column */
     const headCell = ({ key, heading, help }) => {
       const isSorted = key === (sorted?.key ?? "name");
-      const ariaSort = !isSorted ? null : reversed === (key === "name") ? "descending" : "ascending";
-      const onclick = () => {
-        update({ sort: isSorted && !reversed ? `-${key}` : key }, "replace");
-        byId(`sort-${key}`).focus();
-      };
+      const direction = reversed === (key === "name") ? "descending" : "ascending";
+      const ariaSort = !isSorted ? null : ranked ? "other" : direction;
+      const onclick = () => update({ sort: isSorted && !reversed && !ranked ? `-${key}` : key }, "replace");
       const sorter = el("button", { id: `sort-${key}`, className: "plain", title: help, onclick }, heading);
       return el("th", { className: key === "name" ? "" : "number", ariaSort }, sorter);
     };
-    const head = el("tr", {}, ...[{ key: "name", heading: "Function", help: "" }, ...columns].map(headCell));
+    const heading = ranked ? "Function, the likely cause first" : "Function";
+    const head = el("tr", {}, ...[{ key: "name", heading, help: "" }, ...columns].map(headCell));
     const largest = columns.map(({ of }) => rows.reduce((most, row) => Math.max(most, Math.abs(of(row))), 1));
     const body = el("tbody");
     const more = button("Show more", () => {
@@ -95,9 +102,11 @@ export class TopTable {
 
   /** @param {Func} func @param {HTMLElement[]} cells @param {boolean} dark */
   #row(func, cells, dark) {
-    const name = el("td", { className: "clip", title: func.name }, swatch(kindColor(func.kind, dark)), func.name);
+    const forms = func.name.length > LONGEST_NAME ? shorterNames(func.name) : [];
+    const text = forms.find(({ length }) => length <= LONGEST_NAME) ?? func.name.slice(0, LONGEST_NAME);
+    const name = el("td", { className: "name", title: func.name }, swatch(kindColor(func.kind, dark)), text);
     // Tab stops at the first row only, and the arrow keys move on from there.
-    const row = el("tr", { tabIndex: this.#shown.size === 0 ? 0 : -1 }, name, ...cells);
+    const row = el("tr", { title: func.name, tabIndex: this.#shown.size === 0 ? 0 : -1 }, name, ...cells);
     row.onpointerenter = row.onfocus = () => this.#onHover(func);
     row.onclick = () => this.#onInspect(func);
     row.onkeydown = (event) => {

@@ -27,22 +27,52 @@ export function showTime(time) {
   return /^\d+(\.\d+)?$/.test(time) ? `${dayOf(Number(time))} ${clockOf(Number(time))}` : time;
 }
 
+/** @type {Record<string, number>} From the largest down. */
+const SECONDS_IN = { w: 604800, d: 86400, h: 3600, m: 60, s: 1 };
+
+/** @param {string} time As the API takes it. @param {number} now */
+export function secondsOf(time, now) {
+  if (!time.startsWith("now")) return Number(time) || Date.parse(time) / 1000;
+  return [...time.matchAll(/(\d+)([smhdw])/g)].reduce((left, [, count, unit]) => left - +count * SECONDS_IN[unit], now);
+}
+
+/** `now-45m`, in the largest unit that is exact. @param {number} seconds */
+export function ago(seconds) {
+  const [unit, size] = Object.entries(SECONDS_IN).find(([, size]) => seconds % size === 0) ?? ["s", 1];
+  return `now-${Math.ceil(seconds / size)}${unit}`;
+}
+
+const TYPED_TIME = /^(?:(\d{4}-\d\d-\d\d)[ T]?)?(?:(\d\d?)(:\d\d\S*))?$/;
+
 /**
- * What the user typed, as the API takes it. A time of day alone is its latest occurrence.
+ * What the user typed, as the API takes it. A time of day alone is its latest occurrence up to `latest`.
  * @param {string} typed
- * @param {number} now
+ * @param {number} latest
  * @returns {string | undefined}
  */
-export function parseTime(typed, now = Date.now() / 1000) {
+export function parseTime(typed, latest = Date.now() / 1000) {
   const text = typed.trim();
-  if (/^(now(-(\d+[smhdw])+)?|\d{9,10})$/.test(text)) return text;
-  const [, day, hour, rest] = /^(?:(\d{4}-\d\d-\d\d)[ T]?)?(?:(\d\d?)(:\d\d\S*))?$/.exec(text) ?? [];
+  if (/^(now(-(\d+[smhdw])+)?|\d{9,10})$/i.test(text)) return text.toLowerCase();
+  const [, day, hour, rest] = TYPED_TIME.exec(text) ?? [];
   if (!day && !hour) return undefined;
   /** @param {string} date */
   const on = (date) => Date.parse(`${date}T${(hour ?? "0").padStart(2, "0")}${rest ?? ":00"}`) / 1000;
-  let seconds = on(day ?? dayOf(now));
-  if (!day && seconds > now) seconds = on(dayOf(now - 86400));
+  let seconds = on(day ?? dayOf(latest));
+  if (!day && seconds > latest) seconds = on(dayOf(latest - 86400));
   return Number.isNaN(seconds) ? undefined : String(Math.floor(seconds));
+}
+
+/**
+ * Both ends of a range. An end that is only a time of day lies within a day of the other, on the proper side of it.
+ * @param {string} typedFrom
+ * @param {string} typedTo
+ * @param {number} now
+ */
+export function parseRange(typedFrom, typedTo, now = Date.now() / 1000) {
+  const endHasDay = !/^\d\d?:/.test(typedTo.trim());
+  const to = endHasDay ? parseTime(typedTo, now) : undefined;
+  const from = parseTime(typedFrom, to ? Math.min(secondsOf(to, now), now) : now);
+  return [from, to ?? parseTime(typedTo, from ? secondsOf(from, now) + 86399 : now)];
 }
 
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];

@@ -2,10 +2,10 @@
 
 import { byId, el, fill, muted, offer, swatch, typedById } from "./dom.js";
 import { memo } from "./memo.js";
-import { chosenSpan, spanChanges } from "./ranges.js";
+import { chosenSpan, spanChanges, timelineEnds, zoomedOut } from "./ranges.js";
 import { withMatcher } from "./selector.js";
-import { state, update } from "./state.js";
-import { Chart } from "./timeline-chart.js";
+import { DEFAULT_SINCE, state, update } from "./state.js";
+import { Chart, GAP_COLOR } from "./timeline-chart.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import { profileTypes } from "./types.js";
 import { amount } from "./units.js";
@@ -51,7 +51,7 @@ export class Timeline {
     this.#type.onchange = () => update({ type: this.#type.value, value: "" });
     this.#group.onchange = () => update({ group: this.#group.value });
     byId("narrow").onclick = () => update({ since: state.from, until: state.to, from: "", to: "" });
-    byId("widen").onclick = () => this.#widen();
+    byId("widen").onclick = () => update(zoomedOut());
   }
 
   /** @param {Steps | undefined} steps @param {Error | undefined} error @param {string[]} labelNames */
@@ -70,7 +70,8 @@ export class Timeline {
 
   /** @param {Steps | undefined} steps @param {Error | undefined} error */
   #redraw(steps, error) {
-    const chart = steps && new Chart(steps);
+    // A daemon that started a minute ago fills the first chart. A range that the user asked for is shown whole.
+    const chart = steps && new Chart(steps, timelineEnds().from === DEFAULT_SINCE);
     this.#chart = chart?.isEmpty ? undefined : chart;
     if (!this.#chart) {
       fill(byId("series"));
@@ -83,9 +84,15 @@ export class Timeline {
       if (isRest) return el("span", {}, swatch(color), name);
       const onclick = () =>
         update({ match: withMatcher(state.match, { name: state.group, operator: "=", value: name }) });
-      return el("button", { className: "plain clip", title: "Show only this", onclick }, swatch(color), name || "none");
+      return el(
+        "button",
+        { className: "plain clip", title: `Show only ${name || "none"}`, onclick },
+        swatch(color),
+        name || "none",
+      );
     });
-    fill(byId("series"), muted(this.#chart.steps.unit), ...entries);
+    const gaps = this.#chart.gaps.length > 0 && el("span", { className: "muted" }, swatch(GAP_COLOR), "not recorded");
+    fill(byId("series"), muted(this.#chart.steps.unit), ...entries, gaps);
   }
 
   #placeBands() {
@@ -146,13 +153,6 @@ export class Timeline {
     const start = span.from + sign * stride;
     const moved = { from: start, to: event.shiftKey ? span.to : span.to + sign * stride };
     if (moved.from < moved.to && moved.to > from && moved.from < to) update(spanChanges("current", moved), "replace");
-  }
-
-  #widen() {
-    const { from, to } = this.#chart ?? { from: Number(state.since), to: Number(state.until) };
-    if (!(to > from)) return update({ since: "now-7d", until: "now" });
-    const until = Math.ceil(2 * to - from);
-    update({ since: String(Math.floor(2 * from - to)), until: until < Date.now() / 1000 ? String(until) : "now" });
   }
 }
 

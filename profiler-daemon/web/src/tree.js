@@ -3,7 +3,7 @@
 import { hashOf } from "./profile.js";
 import { labelOf } from "./selector.js";
 
-/** @import { Frame, Func, Profile, Sample } from "./profile.js" */
+/** @import { Func, Profile, Sample, Site } from "./profile.js" */
 
 /** One box of a flame graph. */
 export class CallNode {
@@ -18,7 +18,7 @@ export class CallNode {
   /** The number of levels under it. */
   height = 0;
 
-  /** @param {Frame} frame @param {CallNode | undefined} parent @param {number} id */
+  /** @param {Site} frame @param {CallNode | undefined} parent @param {number} id */
   constructor(frame, parent, id) {
     this.frame = frame;
     this.parent = parent;
@@ -35,10 +35,10 @@ export class CallNode {
 
 /**
  * @param {Profile} profile
- * @param {Frame} rootFrame
- * @param {(sample: Sample, stack: Frame[]) => Frame[] | undefined} pathOf The frames after the root, picked from
+ * @param {Site} rootFrame
+ * @param {(sample: Sample, stack: Site[]) => Site[] | undefined} pathOf The frames after the root, picked from
  *   `stack` (leaf first), or nothing to leave the sample out.
- * @param {(path: Frame[], stack: Frame[]) => number} leafDepth The depth at which the running function stands.
+ * @param {(path: Site[], stack: Site[]) => number} leafDepth The depth at which the running function stands.
  */
 function buildTree(profile, rootFrame, pathOf, leafDepth) {
   const root = new CallNode(rootFrame, undefined, 0);
@@ -77,7 +77,7 @@ function buildTree(profile, rootFrame, pathOf, leafDepth) {
   return root;
 }
 
-/** The fields that two frames of one name share. Their binaries may differ. @param {Frame} a @param {Frame} b */
+/** The fields that two frames of one name share. Their binaries may differ. @param {Site} a @param {Site} b */
 function commonFrame(a, b) {
   return {
     func: a.func,
@@ -107,7 +107,7 @@ function layOut(nodes) {
 export function wholeTree(profile, split, bottomUp) {
   const groups = new Map([...profile.costsByLabel(split).keys()].map((value) => [value, profile.groupFrame(value)]));
   const ungrouped = profile.groupFrame(`no ${split}`);
-  /** @param {Sample} sample @param {Frame[]} stack */
+  /** @param {Sample} sample @param {Site[]} stack */
   const pathOf = (sample, stack) => {
     const path = bottomUp ? stack : stack.toReversed();
     return groups.size === 0 ? path : [groups.get(labelOf(sample.labels, split)) ?? ungrouped, ...path];
@@ -118,12 +118,14 @@ export function wholeTree(profile, split, bottomUp) {
 
 /** Both start at the outermost call of `func`, so that recursion counts once. @param {Profile} profile @param {Func} func */
 export function callersAndCallees(profile, func) {
-  /** @param {(stack: Frame[], index: number) => Frame[]} cut */
-  const around = (cut) => (/** @type {Sample} */ _, /** @type {Frame[]} */ stack) => {
+  /** @param {(stack: Site[], index: number) => Site[]} cut */
+  const around = (cut) => (/** @type {Sample} */ _, /** @type {Site[]} */ stack) => {
     const index = stack.findLastIndex((frame) => frame.func === func);
     return index < 0 ? undefined : cut(stack, index);
   };
-  const frame = profile.frames.filter((it) => it.func === func).reduce(commonFrame);
+  /** @type {Site[]} */
+  const sites = profile.frames.filter((it) => it.func === func);
+  const frame = sites.reduce(commonFrame);
   const outward = around((stack, index) => stack.slice(index + 1));
   const inward = around((stack, index) => stack.slice(0, index).reverse());
   return {

@@ -3,7 +3,8 @@
 /** @import { JsonProfile, JsonSide } from "../src/profile.js" */
 
 /**
- * @param {Record<string, number>} current Counts by `comm;root;…;leaf`. A name with `+0x` is an unnamed frame.
+ * @param {Record<string, number>} current Counts by `comm;root;…;leaf`. A name with `+0x` is an unnamed frame,
+ *   and one that starts with `__` is the runtime's.
  * @param {Record<string, number>} [base]
  * @returns {JsonProfile}
  */
@@ -17,6 +18,7 @@ export function jsonOf(current, base) {
   };
   /** @param {string} name */
   const frame = (name) => {
+    if (name.startsWith("__")) return intern(tables.frames, { name, kind: "native", origin: "runtime" });
     if (!name.includes("+0x")) return intern(tables.frames, { name, kind: "native" });
     const binary = intern(tables.binaries, { path: name.split("+")[0], build_id: "" });
     return intern(tables.frames, { name, kind: "native", unnamed: true, binary });

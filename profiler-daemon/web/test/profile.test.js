@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { causesFirst } from "../src/blame.js";
 import { functionCosts, searchFunctions, unnamedCosts } from "../src/costs.js";
 import { Profile } from "../src/profile.js";
 import { callersAndCallees, nodeAt, outermost, pathKey, wholeTree } from "../src/tree.js";
@@ -72,6 +73,23 @@ test("a search is text or a regular expression", () => {
     "Vec::operator[]",
     "",
   ]);
+});
+
+test("a marker or a whole name finds only itself", () => {
+  const profile = new Profile(jsonOf({ "a;known;[unknown];operator|": 1 }));
+  /** @param {string} text */
+  const found = (text) => [...searchFunctions(profile, text)].map(({ name }) => name).join();
+  assert.deepEqual(["[unknown]", "[truncated]", "operator|"].map(found), ["[unknown]", "", "operator|"]);
+});
+
+test("a comparison opens with the program's function that has a library do more", () => {
+  /** @param {number} count */
+  const stacks = (count) => ({ "a;main;slow;__copy": count, "a;main;slow;__sort": count, "a;main;other": 50 });
+  const profile = new Profile(jsonOf(stacks(15), stacks(5)));
+  assert.equal(causesFirst(profile, functionCosts(profile))?.[0].func.name, "slow");
+  const shares = new Profile(profile.json, "", "", true);
+  const other = functionCosts(shares).find(({ func }) => func.name === "other");
+  assert.deepEqual([shares.baseTotal, Math.round(other?.baseTotal ?? 0)], [80, 67]);
 });
 
 test("a binary without names counts once in a stack", () => {

@@ -3,8 +3,10 @@ import { test } from "node:test";
 
 import { Metrics } from "../src/metrics.js";
 import { shorterNames } from "../src/names.js";
+import { timelineEnds, zoomedOut } from "../src/ranges.js";
 import { parseSelector, withMatcher } from "../src/selector.js";
-import { parseTime, showTime, timeTicks } from "../src/time.js";
+import { state } from "../src/state.js";
+import { parseRange, parseTime, showTime, timeTicks } from "../src/time.js";
 import { amount, growth, percent } from "../src/units.js";
 
 process.env.TZ = "Asia/Kolkata";
@@ -25,6 +27,31 @@ test("times are typed in the local zone", () => {
   }
   assert.equal(parseTime(" now-1h30m "), "now-1h30m");
   for (const typed of ["", "soon", "25:61", "now+1h", "2025-13-01"]) assert.equal(parseTime(typed), undefined, typed);
+});
+
+test("a time of day in a range lies on the proper side of the other end", () => {
+  const now = unix("2025-03-09T00:04:00+05:30");
+  for (const [from, to, ...meant] of [
+    ["00:02", "00:30", "03-09T00:02", "03-09T00:30"],
+    ["23:50", "00:01", "03-08T23:50", "03-09T00:01"],
+    ["2025-03-01 10:00", "11:00", "03-01T10:00", "03-01T11:00"],
+    ["10:00", "2025-03-01 11:00", "03-01T10:00", "03-01T11:00"],
+  ]) {
+    assert.deepEqual(
+      parseRange(from, to, now),
+      meant.map((it) => String(unix(`2025-${it}:00+05:30`))),
+    );
+  }
+});
+
+test("zooming out triples the range, and the timeline goes back to a range that it has left", () => {
+  const now = 1_000_000;
+  Object.assign(state, { since: "now-1h", until: "now" });
+  assert.deepEqual(zoomedOut(now), { since: "now-3h", until: "now" });
+  Object.assign(state, { since: "now-15m", from: "999000", to: "999060" });
+  assert.deepEqual(timelineEnds(now - 900), { from: "now-15m", to: "now" });
+  assert.deepEqual(timelineEnds(now), { from: "998580", to: "999480" });
+  assert.deepEqual(zoomedOut(now + 9000), { since: "997680", until: "1000380" });
 });
 
 test("ticks fall on round local times", () => {
