@@ -58,15 +58,19 @@ impl Coverage {
 
     /// Tells a reader how this differs from the range that was `asked` for.
     pub fn comments(&self, asked: &Range<i64>) -> Vec<String> {
-        let asked_nanos = asked.end.abs_diff(asked.start);
-        let widened_nanos = asked.end.max(self.time.end).abs_diff(asked.start.min(self.time.start));
-        // A single moment stands for the span that holds it.
-        let was_widened = asked_nanos > 1 && widened_nanos - asked_nanos > asked_nanos / NOTABLE_DIVISOR;
-        let widening = was_widened.then(|| {
-            let [from, to] = [asked_nanos, widened_nanos].map(in_words);
-            format!("The range was widened from {from} to {to}, because the history keeps that time in larger parts.")
-        });
         let [length, recorded] = [self.length_nanos(), self.recorded_nanos].map(i64::unsigned_abs);
+        let asked_nanos = asked.end.abs_diff(asked.start);
+        let excess = asked.end.max(self.time.end).abs_diff(asked.start.min(self.time.start)) - asked_nanos;
+        // A range up to now is only moved back a little, to the last finished round.
+        let is_moved_slightly = length <= asked_nanos && excess <= length / 10;
+        // A single moment stands for the span that holds it.
+        let was_widened = asked_nanos > 1 && excess > asked_nanos / NOTABLE_DIVISOR && !is_moved_slightly;
+        let widening = was_widened.then(|| {
+            let [asked, excess] = [asked_nanos, excess].map(in_words);
+            format!(
+                "The range of {asked} was widened by {excess}, because the history keeps that time in larger parts."
+            )
+        });
         let has_gaps = length.abs_diff(recorded) > (length / NOTABLE_DIVISOR).max(1 << 30);
         let gaps = has_gaps.then(|| format!("The rounds in this range add up to {}.", in_words(recorded)));
         widening.into_iter().chain(gaps).collect()

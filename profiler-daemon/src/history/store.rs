@@ -73,7 +73,8 @@ impl Store {
                     measure: measure.clone(),
                     level: 0,
                     coverage: Coverage::of(profile),
-                    rounds: 1,
+                    // A round that was paused has no snapshot, and must not lower an average.
+                    rounds: (profile.recorded_nanos() > 0).into(),
                     period: profile.period.as_ref().map(|(_, period)| *period),
                     losses: tree.shorten(MAX_ROUND_ENTRIES),
                     bytes: 0,

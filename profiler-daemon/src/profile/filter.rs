@@ -1,8 +1,6 @@
 //! Filters and scales the samples of a profile.
 
-use regex::Regex;
-
-use super::{Detail, Frame, Profile, Selector, frame_names};
+use super::{NamePattern, Profile, Selector};
 
 impl Profile {
     /// The samples whose labels match.
@@ -14,14 +12,14 @@ impl Profile {
         }))
     }
 
-    /// The samples with a frame whose function, source file or binary matches, or its text with `detail`.
-    pub fn focus(&self, pattern: &Regex, detail: Detail) -> Profile {
-        self.by_frame(pattern, detail, true)
+    /// The samples with a frame that matches.
+    pub fn focus(&self, pattern: &NamePattern) -> Profile {
+        self.by_frame(pattern, true)
     }
 
     /// The samples that [`Profile::focus`] leaves out.
-    pub fn ignore(&self, pattern: &Regex, detail: Detail) -> Profile {
-        self.by_frame(pattern, detail, false)
+    pub fn ignore(&self, pattern: &NamePattern) -> Profile {
+        self.by_frame(pattern, false)
     }
 
     /// Every value times `factor`, to the nearest whole number.
@@ -55,18 +53,9 @@ impl Profile {
         }
     }
 
-    fn by_frame(&self, pattern: &Regex, detail: Detail, keep_matches: bool) -> Profile {
-        let hits: Vec<bool> = self.frames.iter().map(|frame| self.frame_matches(frame, pattern, detail)).collect();
+    fn by_frame(&self, pattern: &NamePattern, keep_matches: bool) -> Profile {
+        let hits: Vec<bool> = self.frames.iter().map(|frame| pattern.matches(self, frame)).collect();
         let kept = self.samples.iter().filter(|sample| self.along_stack(sample, &hits).any(|hit| *hit) == keep_matches);
         self.with_samples(kept)
-    }
-
-    fn frame_matches(&self, frame: &Frame, pattern: &Regex, detail: Detail) -> bool {
-        let texts = frame.lines.iter().flat_map(|line| [&line.function, &line.file]);
-        let binary = self.mapping_of(frame).map(|mapping| &mapping.path);
-        let is_shown = |detail| frame_names(self, frame, detail).iter().any(|name| pattern.is_match(&name.text));
-        texts.chain(binary).any(|text| !text.is_empty() && pattern.is_match(text))
-            || is_shown(Detail::default())
-            || detail != Detail::default() && is_shown(detail)
     }
 }

@@ -40,7 +40,7 @@ pub use lookup::LabelValues;
 pub use merge::{Merger, difference};
 pub use model::*;
 pub use names::{Detail, FrameName, KERNEL, UNKNOWN, base_name, frame_names, printable};
-pub use pattern::name_pattern;
+pub use pattern::NamePattern;
 pub use roles::{Origin, Role};
 pub use selector::{Selector, regex_error_cause};
 pub use style::{Rows, Sort, Style};

@@ -53,7 +53,7 @@ async function openOldLink(page) {
   await open(page, `from=${given.end - 4}&to=${given.end - 3}`);
   assert(await page.locator(".band.current").isVisible());
   await open(page, `from=${given.end - 3}.5&to=${given.end - 3}.6&type=off_cpu`);
-  await expectText(page, "#summary", /The range was widened from 0.1s to/);
+  await expectText(page, "#summary", /The range of 0.1s was widened by/);
 }
 
 /** @param {Page} page */

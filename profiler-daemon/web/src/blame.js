@@ -1,5 +1,4 @@
-// Which function answers for a wait or a change. `src/profile/top` does the same for the top table, and gives the
-// reasons.
+// Which function answers for a wait or a change. `src/profile/top` computes the same, and gives the reasons.
 
 import { LIBRARY_ROLE } from "./profile.js";
 import { labelOf } from "./selector.js";
@@ -62,7 +61,8 @@ function waitingForTheProgram(profile) {
 }
 
 /**
- * The rows in the order that no column gives: first what a change is due to, or the waits of the program's own code.
+ * The rows in the order that no column gives: from the largest growth down to the largest fall, or first the waits of
+ * the program's own code.
  * @param {Profile} profile
  * @param {FunctionCost[]} costs
  * @returns {FunctionCost[] | undefined} Nothing if that is the order by self cost.

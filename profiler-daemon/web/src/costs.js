@@ -4,6 +4,11 @@ import { responsibleAt } from "./blame.js";
 
 /** @import { Binary, Func, Profile } from "./profile.js" */
 
+/** These stand for themselves even in a profile that lacks them. */
+// prettier-ignore
+const MARKERS = ["[unknown]", "[truncated]", "[shortened]", "[kernel]", "[vdso]", "[stub]", "[sleeping]",
+  "[uninterruptible]", "[runnable]", "[inherited]", "[unattributed]", "[before profiling]"];
+
 /** @typedef {{self: number, total: number, baseSelf: number, baseTotal: number}} Cost */
 /** @typedef {Cost & {func: Func}} FunctionCost */
 
@@ -58,11 +63,12 @@ export function unnamedCosts(profile) {
 export function searchFunctions(profile, text) {
   const ignoresCase = text === text.toLowerCase();
   const funcs = [...profile.functions.values()];
-  const isLiteral = /^\[[a-z_ ]{4,}\]$/.test(text) || funcs.some(({ name }) => name === text);
+  const isName =
+    MARKERS.includes(text) || funcs.some(({ name }) => name === text || (text.endsWith("|") && name.includes(text)));
   /** @type {RegExp | undefined} */
   let regex;
   try {
-    regex = isLiteral ? undefined : new RegExp(text, ignoresCase ? "i" : "");
+    regex = isName ? undefined : new RegExp(text, ignoresCase ? "i" : "");
   } catch {
     regex = undefined;
   }

@@ -2,7 +2,6 @@
 
 import { ApiError, Resource, apiUrl, profileUrl } from "./api.js";
 import { Metrics } from "./metrics.js";
-import { timelineEnds } from "./ranges.js";
 import { LAST_ROUND, state, update } from "./state.js";
 
 /** @import { CacheDump } from "./health.js" */
@@ -33,7 +32,7 @@ export class LiveData {
 
   /** Requests the data that the state needs and that is not loaded yet. */
   follow() {
-    const { type, match, group: group_by } = state;
+    const { type, match, since: from, until: to, group: group_by } = state;
     this.profile.want(profileUrl("json"));
     if (state.view === "health") {
       this.metrics.want("metrics");
@@ -41,12 +40,12 @@ export class LiveData {
     } else {
       this.metrics.expire();
       this.caches.expire();
-      this.timeline.want(apiUrl("api/v1/timeline", { type, match, ...timelineEnds(), group_by }));
+      this.timeline.want(apiUrl("api/v1/timeline", { type, match, from, to, group_by }));
     }
   }
 
   wantLabels() {
-    this.labels.want(apiUrl("api/v1/labels", { type: state.type, ...timelineEnds() }));
+    this.labels.want(apiUrl("api/v1/labels", { type: state.type, from: state.since, to: state.until }));
   }
 
   refresh() {

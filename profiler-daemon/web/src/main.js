@@ -12,7 +12,7 @@ import { memo } from "./memo.js";
 import { showEmpty, showError, showNotice } from "./notice.js";
 import { Profile } from "./profile.js";
 import { QueryBar } from "./query-bar.js";
-import { toggleCompare } from "./ranges.js";
+import { timelineAroundChosen, toggleCompare } from "./ranges.js";
 import { state, update, watchState } from "./state.js";
 import { coveredBy, showSummary } from "./summary.js";
 import { Timeline } from "./timeline.js";
@@ -52,7 +52,9 @@ const decode = memo(
 );
 
 function render() {
-  keepingFocus(renderParts);
+  const ends = timelineAroundChosen();
+  if (ends) update(ends, "replace");
+  else keepingFocus(renderParts);
 }
 
 function renderParts() {

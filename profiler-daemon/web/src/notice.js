@@ -33,7 +33,8 @@ function suggestedActions(isLive) {
 export function causeOfEmptiness({ json }) {
   const recorded = json.recorded_seconds ?? 0;
   const isExplained = json.comments.some((comment) => comment.startsWith("Nothing matches"));
-  if (isExplained || (recorded === 0 && json.comments.length > 0)) return json.comments.join(" ");
+  if (isExplained || (recorded === 0 && json.comments.length > 0 && json.samples.length === 0))
+    return json.comments.join(" ");
   if (state.match) return `Nothing matches ${state.match}.`;
   const idle = json.value_types.some(({ name }) => name === "cpu") ? "were idle" : "gave nothing to sample";
   return recorded > 0

@@ -20,26 +20,25 @@ export function chosenSpan(side) {
 }
 
 /**
- * The timeline's ends, as the API takes them. A range that moves with the clock would leave the chosen ranges behind,
- * as in a link that is opened later. It then goes back to them.
+ * A timeline that moves with the clock leaves the chosen ranges behind, as in a link that is opened later. These are
+ * then fixed ends that show them.
  */
-export function timelineEnds(now = Date.now() / 1000) {
+export function timelineAroundChosen(now = Date.now() / 1000) {
   const [from, to] = [secondsOf(state.since, now), secondsOf(state.until, now)];
   const [length, current] = [Math.round(to - from), chosenSpan("current")];
   // A chosen range is made of whole steps, so it may start a little before the timeline.
   const isShown = current && current.to > from && current.from >= from - Math.max(60, length / 20);
-  if (!current || isShown || !state.since.startsWith("now")) return { from: state.since, to: state.until };
+  if (!current || isShown || !state.since.startsWith("now")) return undefined;
   const baseline = chosenSpan("baseline") ?? current;
   const both = { from: Math.min(current.from, baseline.from), to: Math.max(current.to, baseline.to) };
   const shown = both.to - both.from <= length ? both : current;
   const margin = Math.ceil(Math.max(length - (shown.to - shown.from), length / 10) / 2);
-  return { from: String(shown.from - margin), to: String(shown.to + margin) };
+  return { since: String(shown.from - margin), until: String(shown.to + margin) };
 }
 
 /** A timeline three times as long, around the present one as far as the past allows. */
 export function zoomedOut(now = Date.now() / 1000) {
-  const ends = timelineEnds(now);
-  const [from, to] = [secondsOf(ends.from, now), secondsOf(ends.to, now)];
+  const [from, to] = [secondsOf(state.since, now), secondsOf(state.until, now)];
   const length = Math.max(1, Math.round(to - from));
   if (to + length >= now) return { since: ago(Math.min(3 * length, Math.floor(now))), until: "now" };
   return { since: String(Math.max(1, Math.floor(from - length))), until: String(Math.ceil(to + length)) };

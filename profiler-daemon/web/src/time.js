@@ -63,16 +63,22 @@ export function parseTime(typed, latest = Date.now() / 1000) {
 }
 
 /**
- * Both ends of a range. An end that is only a time of day lies within a day of the other, on the proper side of it.
+ * Both ends of a range. A time of day alone is the latest that is before the end, or the first that is after the start.
  * @param {string} typedFrom
  * @param {string} typedTo
  * @param {number} now
  */
 export function parseRange(typedFrom, typedTo, now = Date.now() / 1000) {
+  const latest = parseTime(typedTo, now);
   const endHasDay = !/^\d\d?:/.test(typedTo.trim());
-  const to = endHasDay ? parseTime(typedTo, now) : undefined;
-  const from = parseTime(typedFrom, to ? Math.min(secondsOf(to, now), now) : now);
-  return [from, to ?? parseTime(typedTo, from ? secondsOf(from, now) + 86399 : now)];
+  const from = parseTime(typedFrom, latest && endHasDay ? Math.min(secondsOf(latest, now), now) : now);
+  if (!from || !latest || endHasDay) return [from, latest];
+  const start = secondsOf(from, now);
+  // A start such as `now-7d` names no day, so the end stays near the present.
+  if (from.startsWith("now")) return [from, Number(latest) > start ? latest : parseTime(typedTo, now + 12 * 3600)];
+  const noon = Date.parse(`${dayOf(start)}T12:00`) / 1000;
+  const ends = [noon, noon + 86400].map((day) => parseTime(`${dayOf(day)} ${typedTo.trim()}`));
+  return [from, ends.find((end) => Number(end) >= start)];
 }
 
 const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];

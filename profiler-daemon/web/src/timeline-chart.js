@@ -24,6 +24,8 @@ const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 export const GAP_COLOR = "color-mix(in srgb, var(--muted) 16%, transparent)";
 /** The narrowest bar, as a share of the chart. */
 const THINNEST_BAR = 1 / 500;
+/** How long a round may wait for its names. */
+const NAMING_SECONDS = 10;
 /** A step with this share recorded is drawn whole. */
 const WHOLE_STEP = 0.98;
 
@@ -55,7 +57,9 @@ export class Chart {
     this.bars = times.flatMap((_, index) => (recorded_seconds[index] > 0 ? [this.#bar(index)] : []));
     const ends = [this.from, ...this.bars.map(({ to }) => to)];
     const between = ends.map((from, index) => ({ from, to: this.bars[index]?.from ?? this.to }));
-    this.gaps = between.filter(({ from, to }) => from < to);
+    // The round under way is not stored yet, and is no gap.
+    const settled = Date.now() / 1000 - Math.min(step_seconds, 60) - NAMING_SECONDS;
+    this.gaps = between.filter(({ from, to }) => from < Math.min(to, settled));
   }
 
   /** It is as wide as the time that was recorded, so that its area is the step's total. @param {number} index */
@@ -136,7 +140,7 @@ export class Chart {
     const total = tooltipRow(muted(`Total ${unit}`), this.#format(this.totals[index]));
     const heading = el("b", {}, showSpan({ from: times[index], to: times[index] + step_seconds }));
     const recorded = recorded_seconds[index];
-    if (recorded === 0) return [heading, muted("Nothing was recorded: profilerd was not sampling.")];
+    if (recorded === 0) return [heading, muted("The history has nothing for this time.")];
     const part =
       recorded < WHOLE_STEP * step_seconds && muted(`The mean over the ${amount(recorded, "seconds")} recorded.`);
     return [heading, rows.length > 0 ? el("table", {}, ...rows, total) : muted("Nothing to sample. "), part];

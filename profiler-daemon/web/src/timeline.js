@@ -2,7 +2,7 @@
 
 import { byId, el, fill, muted, offer, swatch, typedById } from "./dom.js";
 import { memo } from "./memo.js";
-import { chosenSpan, spanChanges, timelineEnds, zoomedOut } from "./ranges.js";
+import { chosenSpan, spanChanges, zoomedOut } from "./ranges.js";
 import { withMatcher } from "./selector.js";
 import { DEFAULT_SINCE, state, update } from "./state.js";
 import { Chart, GAP_COLOR } from "./timeline-chart.js";
@@ -71,7 +71,7 @@ export class Timeline {
   /** @param {Steps | undefined} steps @param {Error | undefined} error */
   #redraw(steps, error) {
     // A daemon that started a minute ago fills the first chart. A range that the user asked for is shown whole.
-    const chart = steps && new Chart(steps, timelineEnds().from === DEFAULT_SINCE);
+    const chart = steps && new Chart(steps, state.since === DEFAULT_SINCE);
     this.#chart = chart?.isEmpty ? undefined : chart;
     if (!this.#chart) {
       fill(byId("series"));

@@ -76,10 +76,10 @@ test("a search is text or a regular expression", () => {
 });
 
 test("a marker or a whole name finds only itself", () => {
-  const profile = new Profile(jsonOf({ "a;known;[unknown];operator|": 1 }));
+  const profile = new Profile(jsonOf({ "a;known;[unknown];A::operator|": 1 }));
   /** @param {string} text */
   const found = (text) => [...searchFunctions(profile, text)].map(({ name }) => name).join();
-  assert.deepEqual(["[unknown]", "[truncated]", "operator|"].map(found), ["[unknown]", "", "operator|"]);
+  assert.deepEqual(["[unknown]", "[truncated]", "operator|"].map(found), ["[unknown]", "", "A::operator|"]);
 });
 
 test("a comparison opens with the program's function that has a library do more", () => {

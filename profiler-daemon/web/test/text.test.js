@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { Metrics } from "../src/metrics.js";
 import { shorterNames } from "../src/names.js";
-import { timelineEnds, zoomedOut } from "../src/ranges.js";
+import { timelineAroundChosen, zoomedOut } from "../src/ranges.js";
 import { parseSelector, withMatcher } from "../src/selector.js";
 import { state } from "../src/state.js";
 import { parseRange, parseTime, showTime, timeTicks } from "../src/time.js";
@@ -44,13 +44,20 @@ test("a time of day in a range lies on the proper side of the other end", () => 
   }
 });
 
+test("after a relative start, a time of day is near the present", () => {
+  const now = unix("2025-03-09T00:04:00+05:30");
+  assert.equal(parseRange("now-7d", "00:01", now)[1], String(now - 180));
+  assert.equal(parseRange("now-15m", "00:30", now)[1], String(now + 26 * 60));
+});
+
 test("zooming out triples the range, and the timeline goes back to a range that it has left", () => {
   const now = 1_000_000;
   Object.assign(state, { since: "now-1h", until: "now" });
   assert.deepEqual(zoomedOut(now), { since: "now-3h", until: "now" });
   Object.assign(state, { since: "now-15m", from: "999000", to: "999060" });
-  assert.deepEqual(timelineEnds(now - 900), { from: "now-15m", to: "now" });
-  assert.deepEqual(timelineEnds(now), { from: "998580", to: "999480" });
+  assert.equal(timelineAroundChosen(now - 900), undefined);
+  Object.assign(state, timelineAroundChosen(now));
+  assert.deepEqual([state.since, state.until, timelineAroundChosen(now)], ["998580", "999480", undefined]);
   assert.deepEqual(zoomedOut(now + 9000), { since: "997680", until: "1000380" });
 });
 

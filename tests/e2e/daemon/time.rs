@@ -41,7 +41,7 @@ fn each_step_of_the_timeline_has_what_a_profile_of_its_range_has() {
 fn an_empty_answer_gives_its_cause() {
     let scratch = Scratch::new();
     scratch.sh("gcc -O2 -w $PROGRAMS/chain.c -o app");
-    let daemon = Daemon::start(&scratch);
+    let daemon = Daemon::builder(&scratch).args(&["--memory", "resident"]).start();
     let _busy = daemon.spawn("exec ./app 600000");
     daemon.wait_until("a stored sample", |daemon| daemon.profile("from=now-1h").count("hot") > 0);
     daemon.wait_rounds(2);
@@ -58,6 +58,7 @@ fn an_empty_answer_gives_its_cause() {
     daemon.wait_rounds(3);
     let paused = json(&daemon, "");
     assert!(paused["recorded_seconds"] == 0.0 && paused["comments"].to_string().contains("paused"), "{paused}");
+    assert_eq!(json(&daemon, "type=resident")["recorded_seconds"], 0.0);
     let range = format!("from={}&to={}", paused["from"], paused["to"]);
     daemon.wait_until("the round to be stored", |daemon| json(daemon, &range)["duration_seconds"] != 0.0);
     let timeline = daemon.get(&format!("/api/v1/timeline?{range}")).ok().json();

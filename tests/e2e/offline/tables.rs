@@ -71,6 +71,10 @@ fn a_name_as_it_is_displayed_finds_itself() {
         );
         assert_eq!(rows(&scratch, &format!("a.folded --callers '{name}'")).len(), 2, "{name}");
     }
+    assert_eq!(rows(&scratch, "a.folded --focus 'operator|' --by comm"), ["1 100.00% app"]);
+    scratch.write("b.folded", "app;write_[k] 3\napp;write 7\n");
+    assert_eq!(rows(&scratch, "b.folded --focus 'write_[k]' --by comm"), ["3 100.00% app"]);
+    assert_eq!(rows(&scratch, "b.folded --focus '[wxyz]' --by comm"), ["10 100.00% app"]);
     assert_eq!(rows(&scratch, "a.folded --focus '[truncated]'"), [""; 0]);
     assert_eq!(rows(&scratch, "a.folded --focus '^[k-l]' --by comm"), ["1301 100.00% app"]);
 }

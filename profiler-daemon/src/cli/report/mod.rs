@@ -107,7 +107,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 None => new,
             };
             let folders: Vec<_> = args.source_path.iter().flat_map(env::split_paths).collect();
-            let listing = listing::of(&profile, &pattern, &folders)?;
+            let listing = listing::of(&profile, &pattern.regex, &folders)?;
             output.write_symbols(&profile)?;
             output.write_with(|out| Ok(out.write_all(listing.as_bytes())?))?;
         }
@@ -203,8 +203,8 @@ impl Args {
                     warn(&format!("{flag} leaves no sample{side}"));
                 }
             };
-            focus.iter().for_each(|pattern| keep("--focus", &|profile| profile.focus(pattern, detail)));
-            ignore.iter().for_each(|pattern| keep("--ignore", &|profile| profile.ignore(pattern, detail)));
+            focus.iter().for_each(|pattern| keep("--focus", &|profile| profile.focus(pattern)));
+            ignore.iter().for_each(|pattern| keep("--ignore", &|profile| profile.ignore(pattern)));
         }
         Ok((new, base))
     }

@@ -5,7 +5,7 @@ use regex::Regex;
 
 use crate::{
     cli::error::UsageError,
-    profile::{Detail, Profile, frame_names, name_pattern, printable},
+    profile::{Detail, NamePattern, Profile, frame_names, printable},
 };
 
 pub struct Patterns<'a> {
@@ -14,14 +14,14 @@ pub struct Patterns<'a> {
 }
 
 impl Patterns<'_> {
-    pub fn of(&self, flag: &str, text: &str) -> Result<Regex, UsageError> {
+    pub fn of(&self, flag: &str, text: &str) -> Result<NamePattern, UsageError> {
         let refuse = |cause| UsageError(printable(&format!("{flag} {text}: {cause}")));
-        name_pattern(text, &self.profiles, self.detail).map_err(refuse)
+        NamePattern::new(text, &self.profiles, self.detail).map_err(refuse)
     }
 
     /// Fails if it matches no function.
     pub fn of_some_function(&self, flag: &str, text: &str) -> Result<Regex> {
-        let pattern = self.of(flag, text)?;
+        let pattern = self.of(flag, text)?.regex;
         let has_match = |profile: &&Profile| {
             let mut names = profile.frames.iter().flat_map(|frame| frame_names(profile, frame, self.detail));
             names.any(|name| pattern.is_match(&name.text))

@@ -104,18 +104,25 @@ impl Window {
     pub fn finish(&self, symbols: &mut SymbolCache, specs: &[ProfileSpec]) -> (Round, FrameCounts) {
         let (mut counts, empty) = (FrameCounts::default(), Accumulator::default());
         let profiles = specs.iter().map(|spec| {
+            let counted = self.counted.get(&spec.profile_type);
+            let duration_nanos = self.end.saturating_sub(self.start) as i64;
+            let unrecorded_nanos = match (spec.profile_type.is_snapshot && self.paused_nanos > 0, counted) {
+                // A snapshot is taken at the window's end, or not at all.
+                (true, Some(_)) => 0,
+                (true, None) => duration_nanos,
+                (false, _) => self.paused_nanos as i64,
+            };
             let header = Profile {
                 value_types: spec.value_types.clone(),
                 default_value: spec.value_types.len().saturating_sub(1),
                 period: Some(spec.period.clone()),
                 comments: self.comments.iter().cloned().chain((self.paused_nanos > 0).then(|| PAUSED.into())).collect(),
                 start_nanos: self.unix_start_nanos,
-                unrecorded_nanos: self.paused_nanos as i64,
-                duration_nanos: self.end.saturating_sub(self.start) as i64,
+                unrecorded_nanos,
+                duration_nanos,
                 ..Profile::default()
             };
-            let counted = self.counted.get(&spec.profile_type).unwrap_or(&empty);
-            let (profile, own_counts) = finish(counted, &mut symbols.kernel, header);
+            let (profile, own_counts) = finish(counted.unwrap_or(&empty), &mut symbols.kernel, header);
             // A snapshot has the same samples again in each round.
             counts.add(own_counts, (!spec.profile_type.is_snapshot).into());
             (spec.profile_type, profile)

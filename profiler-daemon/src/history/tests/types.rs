@@ -46,6 +46,16 @@ fn a_range_of_snapshots_is_their_average_at_any_level() {
 }
 
 #[test]
+fn a_pause_does_not_lower_an_average_of_snapshots() {
+    let mut history = TestHistory::new(Options::default());
+    history.add(snapshot_profile(EPOCH..EPOCH + ROUND, &[("db", "grow", 900)]));
+    history.add(Profile { unrecorded_nanos: ROUND, ..snapshot_profile(EPOCH + ROUND..EPOCH + 2 * ROUND, &[]) });
+    let (snapshot, query) = (history.snapshot(), snapshots(EPOCH..EPOCH + MINUTE, ""));
+    assert_eq!(snapshot.profile(&query, LimitScale::FULL).unwrap().profile.total(3), 900);
+    assert_eq!(snapshot.timeline(&query, "service", Some(60)).unwrap().series[0].values, [Some(900.0)]);
+}
+
+#[test]
 fn the_timeline_of_snapshots_shows_levels_whatever_the_step() {
     let history = with_snapshots();
     for (step_seconds, expected) in [(5, [0.0, 0.0]), (15, [0.0, 100.0]), (60, [150.0, 550.0]), (600, [1950.0, 5950.0])]

@@ -198,7 +198,7 @@ fn a_history_from_the_first_release_gives_the_same_answers() {
         r#""origin":"\w+""#,
     ];
     let added_fields = regex::Regex::new(&format!(",({})", added_fields.join("|"))).unwrap();
-    let is_added_comment = |line: &str| line.contains("The range was widened") || line.contains("is the fair view");
+    let is_added_comment = |line: &str| line.contains("was widened") || line.contains("is the fair view");
     // The one corrected figure: a wait is the self cost of the function that waited.
     let (all, none) =
         ("      67.24s  100.00%       67.24s  100.00%  ", "           0    0.00%       67.24s  100.00%  ");

@@ -20,7 +20,8 @@ fn rounds(random: &mut fastrand::Rng, are_aligned: bool) -> Vec<Profile> {
             while time < end {
                 let next = (time + length - (time + phase) % length).min(end);
                 let rows = SERVICES.map(|service| (service, 1, vec![0], 0, random.i64(0..100 * (next - time))));
-                rounds.push(profile(time * SECOND..next * SECOND, &rows));
+                let unrecorded_nanos = random.i64(0..next - time) * SECOND * i64::from(random.u8(..5) == 0);
+                rounds.push(Profile { unrecorded_nanos, ..profile(time * SECOND..next * SECOND, &rows) });
                 time = next;
             }
             time += random.i64(0..100);
@@ -100,7 +101,7 @@ impl TestServer {
 fn model(rounds: &[Profile], range: &Range<i64>) -> Figures {
     sum(rounds.iter().filter(|round| range.contains(&(round.start_nanos / SECOND))).map(|round| {
         let of = |name| round.select(&format!("service='{name}'").parse().unwrap()).total(1) as f64 / 1e9;
-        [round.duration_nanos as f64 / 1e9, of("db"), of("web")]
+        [round.recorded_nanos() as f64 / 1e9, of("db"), of("web")]
     }))
 }
 
@@ -118,7 +119,8 @@ fn the_timeline_the_graph_and_the_api_agree_over_any_range() {
             let (covered, figures, says_widened) = server.graph(&asked);
             assert_same(figures, model(&rounds, &covered), &what);
             let excess = (asked.start - covered.start).max(0) + (covered.end - asked.end).max(0);
-            assert_eq!(says_widened, excess * 50 > asked.end - asked.start, "{what}, {covered:?}");
+            assert!(says_widened || excess * 10 <= asked.end - asked.start, "{what}, {covered:?}");
+            assert!(!says_widened || excess > 0, "{what}, {covered:?}");
             if covered.end - covered.start <= 2000 {
                 assert_same(sum(server.steps(&covered, "1s").into_iter().map(|it| it.1)), figures, &what);
             }
@@ -140,6 +142,13 @@ fn the_timeline_the_graph_and_the_api_agree_over_any_range() {
 }
 
 #[test]
+fn a_range_up_to_now_is_not_said_to_be_widened() {
+    let rounds: Vec<_> =
+        (0..30).map(|at| profile(EPOCH + at * 15 * SECOND..EPOCH + (at + 1) * 15 * SECOND, &[])).collect();
+    assert!(!serve(&rounds).graph(&(START + 159..START + 459)).2);
+}
+
+#[test]
 fn downtime_is_not_part_of_the_time_that_a_sum_is_over() {
     let rounds =
         [0, 3000].map(|at| profile(EPOCH + at * SECOND..EPOCH + (at + 3) * SECOND, &[("db", 1, vec![0], 0, 30)]));
@@ -157,6 +166,6 @@ fn a_roll_up_says_how_far_it_widened_the_range_and_keeps_the_lowest_rate() {
     let graph = serve(&rounds).json(&format!("/api/v1/profile?format=json&from={}&to={}.36", START + 10, START + 16));
     let comments: Vec<_> = graph["comments"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
     assert!(
-        matches!(comments[..], [rate, range] if rate.contains("to 21 Hz") && range.contains("widened from 6.36s to 1m"))
+        matches!(comments[..], [rate, range] if rate.contains("to 21 Hz") && range.contains("6.36s was widened by 53.64s"))
     );
 }

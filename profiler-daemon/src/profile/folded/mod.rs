@@ -5,7 +5,7 @@ mod write;
 
 pub use self::{
     read::read,
-    write::{Stacks, write, write_diff},
+    write::{Stacks, mark_of, write, write_diff},
 };
 
 const KERNEL_MARK: &str = "_[k]";
@@ -15,7 +15,8 @@ const JIT_MARK: &str = "_[j]";
 /// The tools that read this format treat lines with this prefix as comments.
 const COMMENT: &str = "# ";
 
-/// An entry's name, without the mark for its kind.
-pub fn without_mark(entry: &str) -> &str {
-    [KERNEL_MARK, INLINED_MARK, JIT_MARK].into_iter().find_map(|mark| entry.strip_suffix(mark)).unwrap_or(entry)
+/// An entry's name, and its mark if it has one.
+pub fn split_mark(entry: &str) -> (&str, &'static str) {
+    let split = |mark| Some((entry.strip_suffix(mark)?, mark));
+    [KERNEL_MARK, INLINED_MARK, JIT_MARK].into_iter().find_map(split).unwrap_or((entry, ""))
 }

@@ -29,6 +29,17 @@ fn write_comment<const N: usize>(profiles: [&Profile; N], out: &mut dyn Write) -
     Ok(writeln!(out, "{COMMENT}{comment}{}", " 0".repeat(N))?)
 }
 
+/// What follows `name`, one of the frame's, to tell its kind.
+pub fn mark_of(frame: &Frame, name: &FrameName) -> &'static str {
+    match name.kind {
+        _ if frame.lines.is_empty() => "",
+        _ if name.inlined => INLINED_MARK,
+        FrameKind::Kernel if name.text != KERNEL => KERNEL_MARK,
+        FrameKind::Jit => JIT_MARK,
+        _ => "",
+    }
+}
+
 /// The stacks of `N` profiles, each with its count in each of them.
 pub struct Stacks<const N: usize> {
     entries: Entries,
@@ -85,13 +96,7 @@ impl Entries {
 
     fn of_frame(&mut self, profile: &Profile, frame: &Frame, detail: Detail) -> Vec<u32> {
         let marked = |name: FrameName| {
-            let mark = match name.kind {
-                _ if frame.lines.is_empty() => "",
-                _ if name.inlined => INLINED_MARK,
-                FrameKind::Kernel if name.text != KERNEL => KERNEL_MARK,
-                FrameKind::Jit => JIT_MARK,
-                _ => "",
-            };
+            let mark = mark_of(frame, &name);
             self.intern(name.text + mark)
         };
         frame_names(profile, frame, detail).into_iter().map(marked).collect()

@@ -1,5 +1,3 @@
-use regex::Regex;
-
 use super::*;
 
 fn sum(profiles: &[&Profile]) -> anyhow::Result<Profile> {
@@ -76,8 +74,9 @@ fn a_selection_keeps_no_parts_of_other_samples() {
     let profile = cpu_profile([("service=web", "main;serve", 3), ("service=db", "main;secret", 5)]);
     let web = profile.select(&r#"{service="web"}"#.parse().unwrap());
     assert_eq!(web, cpu_profile([("service=web", "main;serve", 3)]));
-    assert_eq!(profile.focus(&Regex::new("^serve$").unwrap(), Detail::default()), web);
-    assert_eq!(profile.ignore(&Regex::new("secret").unwrap(), Detail::default()), web);
+    let pattern = |text| NamePattern::new(text, &[&profile], Detail::default()).unwrap();
+    assert_eq!(profile.focus(&pattern("^serve$")), web);
+    assert_eq!(profile.ignore(&pattern("secret")), web);
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_function_that_calls_a_shared_helper_more_often_follows_that_helper() {
 
 #[test]
 fn growth_is_shown_among_larger_falls() {
-    let (base, new) = ("a 400\nb 300\nc 200\nd 150\nslow 10", "a 200\nb 150\nc 100\nd 75\nslow 60");
+    let (base, new) = ("a 400\nb 300\nc 200\nd 150\nslow 10", "a 200\nb 150\nc 100\nd 75\nslow 20");
     assert_eq!(first_rows(&compared(base, new, None), 5), ["a", "b", "slow", "c", "d"]);
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A change in self cost misses a function whose work is done by an interpreter, a library or a shared helper, and a
 //! change in total cost is the same for all of a function's callers. So a stack's change goes to the program's own
-//! function in it, and also to the one caller that changed most for its size. `web/src/blame.js` does the same.
+//! function in it, and also to the one caller that changed most for its size. `web/src/blame.js` computes the same.
 
 use super::functions::{Functions, responsible};
 

@@ -13,7 +13,7 @@ use crate::profile::{Cost, Origin, Sort};
 /// The function that grew most is shown no lower than this, even below larger falls.
 const LOWEST_ROW_OF_GROWTH: usize = 3;
 /// That holds only if it grew by this part of the largest change.
-const NOTABLE_GROWTH: f64 = 0.1;
+const NOTABLE_GROWTH: f64 = 0.02;
 
 /// Without `sort`, the order is by self cost, except that a comparison opens with what its change is due to, and a
 /// table of waits with those of the program's own code.
