@@ -45,7 +45,8 @@ static SCHEDULER: Pattern =
 
 static RUNTIME_BINARY: Pattern = Pattern::new(|| {
     compile(
-        r"^(lib(c|m|dl|rt|pthread|gcc_s|gomp|stdc\+\+|c\+\+|c\+\+abi)[.-](so|\d) | ld-(linux|musl) | libstd- | \[vdso\])",
+        r"^(lib(c|m|dl|rt|pthread|gcc_s|gomp|stdc\+\+|c\+\+|c\+\+abi)[.-](so|\d)
+          | ld-(linux|musl) | libstd- | \[vdso\])",
     )
 });
 
