@@ -66,6 +66,7 @@ impl OutputArgs {
             file: path.map(OutputFile::open).transpose()?,
             symbols: self.symbols_out.as_deref().map(OutputFile::open).transpose()?,
             format,
+            is_terminal,
             style: Style { detail, max_rows, ..Style::default() },
         })
     }
@@ -77,6 +78,7 @@ pub struct Output {
     file: Option<OutputFile>,
     symbols: Option<OutputFile>,
     format: Format,
+    pub is_terminal: bool,
     pub style: Style,
 }
 

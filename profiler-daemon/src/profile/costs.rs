@@ -1,4 +1,4 @@
-//! The self and total cost of functions or lines.
+//! The self and total cost of functions or lines, for a listing. The top table adds up its own, in `top`.
 
 use std::hash::Hash;
 

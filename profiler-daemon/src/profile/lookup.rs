@@ -6,8 +6,7 @@ use super::{BASE_LABEL, Frame, Labels, Mapping, Profile, Sample, Text, ValueType
 
 static NO_LABELS: Labels = Labels::new();
 
-/// The values of each label.
-pub type LabelValues = BTreeMap<String, BTreeSet<String>>;
+pub type ValuesByLabel = BTreeMap<String, BTreeSet<String>>;
 
 /// The value shown by formats with one number for each stack: samples for CPU time, microseconds for other time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +59,15 @@ impl Profile {
 
     /// A root that was read from folded stacks is a name and nothing else.
     pub(super) fn folded_comm(&self, sample: &Sample) -> Option<&Text> {
-        let has_labels = self.labels_of(sample).iter().any(|(name, _)| &**name != BASE_LABEL);
+        if self.labels_of(sample).iter().any(|(name, _)| &**name != BASE_LABEL) {
+            return None;
+        }
         let root = self.frames_of(sample).next_back().filter(|root| root.mapping.is_none() && root.address == 0)?;
-        root.lines.last().filter(|line| !has_labels && line.file.is_empty()).map(|line| &line.function)
+        root.lines.last().filter(|line| line.file.is_empty()).map(|line| &line.function)
     }
 
-    pub fn label_values(&self) -> LabelValues {
-        let mut values = LabelValues::new();
+    pub fn label_values(&self) -> ValuesByLabel {
+        let mut values = ValuesByLabel::new();
         let comms = self.samples.iter().filter_map(|sample| self.folded_comm(sample));
         let labels = self.label_sets.iter().flatten().map(|(name, value)| (&**name, value));
         for (name, value) in labels.chain(comms.map(|comm| ("comm", comm))) {

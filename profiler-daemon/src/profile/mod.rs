@@ -36,7 +36,7 @@ pub use builder::Builder;
 pub use costs::{Cost, costs};
 pub use footprint::BytesPerItem;
 pub use format::{Format, write, write_diff};
-pub use lookup::LabelValues;
+pub use lookup::ValuesByLabel;
 pub use merge::{Merger, difference};
 pub use model::*;
 pub use names::{Detail, FrameName, KERNEL, UNKNOWN, base_name, frame_names, printable};

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::OnceLock};
 
 use regex::{Regex, RegexBuilder};
 
-use super::{LabelValues, Labels, label};
+use super::{Labels, ValuesByLabel, label};
 
 // Selectors arrive over HTTP, so the memory that one can take is bounded.
 const MAX_MATCHERS: usize = 32;
@@ -51,7 +51,7 @@ impl Selector {
     }
 
     /// Explains why it matches no sample of a profile with these labels. `None` if that is not its doing.
-    pub fn why_nothing_matches(&self, present: &LabelValues) -> Option<String> {
+    pub fn why_nothing_matches(&self, present: &ValuesByLabel) -> Option<String> {
         if self.is_empty() || present.is_empty() {
             return None;
         }

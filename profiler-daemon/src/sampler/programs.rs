@@ -90,14 +90,14 @@ impl Programs {
     }
 
     fn create_maps(settings: &Settings, sizes: &KernelSizes, kernel: &mut Kernel, choice: &Choice) -> Result<Self> {
-        let page_unit_bytes = sizes.page_unit_bytes(machine_bytes(), settings.is_recording);
+        let page_unit_bytes = || sizes.page_unit_bytes(machine_bytes(), settings.is_recording);
         let mut config = Config {
             offsets: kernel.offsets(choice.variant)?,
             address_mask: address_mask(),
             ring_bytes: sizes.ring_bytes.into(),
             limits_event_rate: settings.event.is_some_and(Event::is_rate_limited).into(),
             scratch_slots: if settings.samples_memory() { PROGRAM_SLOTS } else { 1 + u32::from(settings.off_cpu) },
-            memory_unit_bytes: if settings.pages { page_unit_bytes } else { HEAP_UNIT_BYTES },
+            memory_unit_bytes: if settings.pages { page_unit_bytes() } else { HEAP_UNIT_BYTES },
             page_shift: page_bytes().ilog2(),
             numbers_threads: settings.numbers_threads.into(),
             ..Config::default()

@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.symbolize = !args.no_symbolize || output.wants_symbols();
     options.skips_event = profile_type != ProfileType::CPU;
     options.expected_walkers = match &options.scope {
-        Scope::Processes(pids) => command::walkers_of(pids),
+        Scope::Processes(pids) if args.command.is_empty() => command::walkers_of(pids),
         _ => command::walkers_for(&args.command),
     };
     let expected_files = if options.heap { command::files_for(&args.command) } else { Vec::new() };
@@ -135,7 +135,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     eprint!("{}", summary::of(profile, profile_type, &metrics, !args.no_symbolize, output.path()));
-    if output.format() == Format::Top && output.path().is_none() && std::io::stdout().is_terminal() {
+    if output.format() == Format::Top && output.is_terminal {
         eprintln!("To keep all of a profile, give -o FILE.pb.gz or -o FILE.html.");
     }
     Ok(status)

@@ -1,18 +1,18 @@
 //! `--match`, and why it leaves nothing.
 
 use super::warning::warn;
-use crate::profile::{LabelValues, Profile, Selector};
+use crate::profile::{Profile, Selector, ValuesByLabel};
 
 /// Selects from the sources of one side of a comparison.
 pub struct Selection<'a> {
     selector: Option<&'a Selector>,
     /// The labels of the sources so far, until a sample matches.
-    unmatched: Option<LabelValues>,
+    unmatched: Option<ValuesByLabel>,
 }
 
 impl<'a> Selection<'a> {
     pub fn new(selector: Option<&'a Selector>) -> Self {
-        Self { selector, unmatched: Some(LabelValues::new()) }
+        Self { selector, unmatched: Some(ValuesByLabel::new()) }
     }
 
     pub fn apply(&mut self, profile: Profile) -> Profile {
