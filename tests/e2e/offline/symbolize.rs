@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use profiler_tests::{Child, Scratch, wait_until};
+use profiler_tests::{Child, Scratch, wait_for, wait_until};
 
 fn chain(flags: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -163,10 +163,14 @@ fn a_bpf_program_has_its_own_length() {
     let id = scratch.sh(&format!("grep -hs prog_id /proc/{}/fdinfo/* | head -1 | cut -f2", recorder.pid()));
     let program: serde_json::Value =
         serde_json::from_str(&scratch.sh(&format!("bpftool -j prog show id {id}"))).unwrap();
-    let (start, name) = matches(&scratch, "--kernel", program["tag"].as_str().unwrap()).remove(0);
     // With subprograms this is the sum of their lengths, so the first one's end lies somewhere within.
     let at_most = program["bytes_jited"].as_u64().unwrap();
-    let found = names(&scratch, "--kernel", &Vec::from_iter(start..=start + at_most));
+    // Other tests load the same program, and their copy may be unloaded between the two commands.
+    let (found, name) = wait_for("a copy of the program that stays loaded", || {
+        let (start, name) = matches(&scratch, "--kernel", program["tag"].as_str().unwrap()).into_iter().next()?;
+        let found = names(&scratch, "--kernel", &Vec::from_iter(start..=start + at_most));
+        (found[0] == name).then_some((found, name))
+    });
     let length = found.iter().take_while(|found| **found == name).count();
     assert!(length > 64 && length as u64 <= at_most, "{length} of {at_most} bytes");
     assert_eq!(found[length], "[unknown]");
