@@ -13,8 +13,11 @@ mod replay;
 mod config;
 
 mod http;
+mod terminal;
 
 mod query;
+
+mod changes;
 
 mod export;
 mod history;
@@ -57,6 +60,9 @@ pub use cli::main;
 pub mod internals {
     pub mod binary {
         pub use crate::binary::*;
+    }
+    pub mod changes {
+        pub use crate::changes::*;
     }
     #[cfg(feature = "fuzz")]
     pub mod fuzzing {

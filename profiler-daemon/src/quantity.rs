@@ -39,6 +39,16 @@ pub fn bytes(text: &str) -> Parsed<u64> {
     size.map(|size| size as u64).ok_or_else(|| "give a size, such as 256MiB or 1GiB".into())
 }
 
+/// A choice as its flag spells it, in any letter case.
+pub fn choice<T: ValueEnum>(text: &str) -> Parsed<T> {
+    let choices = || Vec::from_iter(T::value_variants().iter().map(choice_name)).join(", ");
+    T::from_str(text.trim(), true).map_err(|_| format!("use one of {}", choices()))
+}
+
+pub fn choice_name(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
 /// For `#[serde(deserialize_with)]`.
 pub fn deserialize_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     deserializer.deserialize_any(Scalar(duration))
@@ -49,15 +59,9 @@ pub fn deserialize_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u
     deserializer.deserialize_any(Scalar(bytes))
 }
 
-/// For `#[serde(deserialize_with)]`: a choice as its flag spells it, in any letter case.
+/// For `#[serde(deserialize_with)]`.
 pub fn deserialize_choice<'de, D: Deserializer<'de>, T: ValueEnum>(deserializer: D) -> Result<T, D::Error> {
-    deserializer.deserialize_any(Scalar(|text| {
-        T::from_str(text.trim(), true).map_err(|_| {
-            let choices =
-                T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
-            format!("use one of {}", choices.collect::<Vec<_>>().join(", "))
-        })
-    }))
+    deserializer.deserialize_any(Scalar(choice))
 }
 
 /// Passes a TOML string or number to a parser. The parser runs inside the visitor, so that its error gets a line

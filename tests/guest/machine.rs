@@ -4,7 +4,10 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use profiler_tests::{Cgroup, Daemon, Folded, Recorder, Scratch, Signal, wait_until};
+use profiler_tests::{
+    Cgroup, Daemon, Folded, GO_SERVER_CASES, Recorder, SPANS_CASES, Scratch, Signal, assert_selected_exactly,
+    wait_until,
+};
 
 use crate::guest;
 
@@ -96,6 +99,15 @@ fn programs_have_complete_stacks_with_and_without_frame_pointers() {
     for program in ["chain", "chain-fp"] {
         profile.of(program).assert_share(CHAIN, SHARE);
         assert_seconds(&profile.of(program), 3.0);
+    }
+}
+
+#[test]
+fn request_labels_select_their_own_samples() {
+    let scratch = guest();
+    for (command, cases) in [("./spans 5000", SPANS_CASES), ("./goserver 10s", GO_SERVER_CASES)] {
+        scratch.sh(&format!("$PROFILER record -o out.pb.gz -- {command}"));
+        assert_selected_exactly(&scratch, "out.pb.gz", &cases);
     }
 }
 

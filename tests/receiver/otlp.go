@@ -78,7 +78,11 @@ func fromOTLP(message pprofile.Profile, tables pprofile.ProfilesDictionary, labe
 			}
 			stack = append(stack, names)
 		}
-		decoded.samples = append(decoded.samples, decodedSample{stack, attributes(sample.AttributeIndices()), sample.Values().At(0)})
+		labels := attributes(sample.AttributeIndices())
+		if link := tables.LinkTable().At(int(sample.LinkIndex())); !link.TraceID().IsEmpty() {
+			labels["link"] = link.TraceID().String() + "/" + link.SpanID().String()
+		}
+		decoded.samples = append(decoded.samples, decodedSample{stack, labels, sample.Values().At(0)})
 	}
 	return decoded
 }

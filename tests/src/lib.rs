@@ -2,6 +2,7 @@
 //!
 //! The tests profile only what they start: a command, or the processes of a PID namespace of their own.
 
+mod browser;
 mod cgroup;
 mod child;
 mod daemon;
@@ -14,6 +15,7 @@ mod namespace;
 mod pauses;
 mod record;
 mod recorder;
+mod requests;
 mod scratch;
 mod symbolized;
 mod top;
@@ -24,6 +26,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use browser::browse;
 pub use cgroup::Cgroup;
 pub use child::Child;
 pub use daemon::{Daemon, DaemonBuilder};
@@ -36,6 +39,7 @@ pub use namespace::Namespace;
 pub use pauses::measure_again_if_paused;
 pub use record::Recording;
 pub use recorder::Recorder;
+pub use requests::{GO_SERVER_CASES, SPANS_CASES, assert_selected_exactly};
 pub use rustix::process::Signal;
 pub use scratch::{Outcome, Scratch};
 pub use symbolized::{SourceFrame, code_addresses, llvm_symbolizer};

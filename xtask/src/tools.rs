@@ -56,6 +56,8 @@ pub const TOOLS: &[(Tier, Tool)] = &[
     (Ordinary, Command { name: "prometheus", package: "prometheus" }),
     (Ordinary, Command { name: "curl", package: "curl" }),
     (Ordinary, Command { name: "openssl", package: "openssl" }),
+    // The live view, and the time zones of typed times.
+    (Ordinary, Apt(&["tmux", "tzdata"])),
     // The web page.
     (Ordinary, Npm("profiler-daemon/web")),
     (Ordinary, Command { name: "chromium", package: "chromium" }),

@@ -7,6 +7,7 @@ pub mod pcre;
 
 pub mod beam;
 pub mod dotnet;
+pub mod go_labels;
 pub mod hotspot;
 pub mod lua;
 pub mod luajit;
@@ -15,4 +16,5 @@ pub mod perl;
 pub mod php;
 pub mod python;
 pub mod ruby;
+pub mod thread_context;
 pub mod v8;

@@ -30,6 +30,11 @@ tests:
       - { series: 'profilerd_export_dropped_samples_total{instance="bad", exporter="otlp"}', values: 0+9x120 }
       - { series: 'profilerd_export_dropped_samples_total{instance="good", exporter="otlp"}', values: 9x120 }
 
+      - { series: 'profilerd_changes_total{instance="bad", service="first"}', values: _x100 1x19 }
+      - { series: 'profilerd_changes_total{instance="bad", service="again"}', values: 1x100 2x19 }
+      - { series: 'profilerd_changes_total{instance="good", service="long_ago"}', values: _x10 1x109 }
+      - { series: 'profilerd_changes_total{instance="good", service="__other__"}', values: _x100 0x19 }
+
       - { series: 'profilerd_service_cpu_seconds_total{instance="bad", service="api"}', values: 0+60x120 }
       - { series: 'profilerd_service_cpu_seconds_total{instance="good", service="api"}', values: 0+60x120 }
       - { series: 'profilerd_service_cpu_seconds_total{instance="idle", service="api"}', values: 0+1x120 }
@@ -48,6 +53,7 @@ tests:
           - { labels: '{alertname="ProfilerdHistoryFailing", instance="bad"}', value: 1 }
           - { labels: '{alertname="ProfilerdHistoryReset", instance="bad"}', value: 1 }
           - { labels: '{alertname="ProfilerdExportDropping", instance="bad"}', value: 1 }
+          - { labels: '{alertname="FunctionGotCostlier", instance="bad"}', value: 2 }
           - { labels: '{alertname="GarbageCollectionHeavy", instance="bad"}', value: 1 }
 
     alert_rule_test:

@@ -66,6 +66,16 @@ groups:
           summary: "profilerd on {{ $labels.instance }} drops samples meant for {{ $labels.exporter }}."
           description: Its log has the backend's response.
 
+      - alert: FunctionGotCostlier
+        # A service's series starts at 1, in which `increase` sees no change.
+        expr: |
+          increase(profilerd_changes_total[1h]) > 0
+            or (profilerd_changes_total > 0 unless last_over_time(profilerd_changes_total[1d] offset 1h))
+        labels: { severity: info }
+        annotations:
+          summary: "A function of {{ $labels.service }} on {{ $labels.instance }} got slower, or keeps growing in memory."
+          description: "`profilerd changes` on that host names it, and so does a mark on the page's timeline."
+
   # An example of an alert on a function watch. It needs a `[[usage.watch]]` named gc.
   - name: profilerd-watches
     rules:

@@ -74,7 +74,11 @@ pub fn referenced_addresses(image: &Image, function: &Range<u64>) -> Vec<u64> {
     relative.map(|instruction| instruction.ip_rel_memory_address()).collect()
 }
 
-fn x86_instructions<'a>(image: &Image, code: &'a [u8], start: u64) -> impl Iterator<Item = iced_x86::Instruction> + 'a {
+pub(super) fn x86_instructions<'a>(
+    image: &Image,
+    code: &'a [u8],
+    start: u64,
+) -> impl Iterator<Item = iced_x86::Instruction> + 'a {
     let code = if image.machine() == elf::EM_X86_64 && image.is_64_bit() { code } else { &[] };
     let decoder = Decoder::try_with_ip(64, code, start, DecoderOptions::NONE);
     decoder.into_iter().flatten().take_while(|instruction| !instruction.is_invalid())

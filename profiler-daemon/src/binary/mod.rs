@@ -34,5 +34,5 @@ pub use files::{Files, LocalFiles, Root};
 pub use identity::{Identity, Segment, hex};
 pub use image::{Image, Section};
 pub use names::{NameInfo, NameOptions, Names};
-pub use relocations::{relocated_words, thread_local};
+pub use relocations::{relocated_words, thread_local, thread_local_in_got};
 pub use symbols::{Symbol, Symbols, Table as SymbolTable, last_unwind_entry};

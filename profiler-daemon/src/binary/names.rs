@@ -142,8 +142,14 @@ impl Names {
         if !self.options.dwarf {
             return Some(vec![texts.function(positions.last()?.function)?]);
         }
-        let line =
-            |at: &go::Position| Some(Line { file: texts.file(at.file), line: at.line, ..texts.function(at.function)? });
+        let line = |at: &go::Position| {
+            Some(Line {
+                file: texts.file(at.file),
+                line: at.line,
+                start_line: at.start_line,
+                ..texts.function(at.function)?
+            })
+        };
         positions.iter().map(line).collect()
     }
 
@@ -167,7 +173,7 @@ impl Names {
             Some(symbol) if merges_clones && is_clone_of(&symbol.function, &outer.function) => {
                 Line { system_name: symbol.system_name, ..outer }
             }
-            Some(symbol) => Line { file: outer.file, line: outer.line, ..symbol },
+            Some(symbol) => Line { function: symbol.function, system_name: symbol.system_name, ..outer },
             None if outer.function.is_empty() => return Vec::new(),
             None => outer,
         });

@@ -38,7 +38,7 @@ impl Texts {
                 (system_name, function)
             }
         };
-        Some(Line { function, system_name, file: self.unknown(), line: 0 })
+        Some(Line { function, system_name, file: self.unknown(), line: 0, start_line: 0, discriminator: 0 })
     }
 
     pub fn file(&mut self, path: &[u8]) -> Text {

@@ -1,17 +1,24 @@
 //! The command line. Each command has its own module.
 
+mod changes;
 mod child;
 mod doctor;
 mod error;
 mod logging;
 mod manual;
 mod output;
+mod query;
 mod record;
+mod remote;
 mod report;
 mod run;
 mod settings;
 mod stacks;
 mod symbolize;
+mod table;
+mod times;
+mod top;
+mod warning;
 
 use std::process::ExitCode;
 
@@ -35,6 +42,12 @@ enum Command {
     Record(record::Args),
     /// Merge, compare, filter and convert profiles
     Report(Box<report::Args>),
+    /// Watch services, their functions and their callers, live in the terminal
+    Top(top::Args),
+    /// Ask a daemon for a profile, a comparison, its labels or its timeline
+    Query(Box<query::Args>),
+    /// Ask a daemon what got slower, or keeps growing in memory
+    Changes(changes::Args),
     /// Print the stack and state of every thread of a process, without stopping it
     Stacks(stacks::Args),
     /// Resolve addresses to function names in a process, an ELF file or the kernel
@@ -55,6 +68,9 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(*args),
+        Command::Top(args) => top::run(&args),
+        Command::Query(args) => query::run(&args),
+        Command::Changes(args) => changes::run(&args),
         Command::Stacks(args) => stacks::run(&args),
         Command::Symbolize(args) => symbolize::run(args),
         Command::Doctor(args) => doctor::run(args),

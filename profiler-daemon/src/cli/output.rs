@@ -1,4 +1,4 @@
-//! Where `record` and `report` write a profile, and in which format.
+//! Where `record`, `report` and `query` write a profile, and in which format.
 
 use std::{
     fs::{self, File},
@@ -10,7 +10,10 @@ use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
 
 use super::error::UsageError;
-use crate::profile::{self, Detail, Format, Frame, FrameKind, Profile, Style, symbols_file};
+use crate::{
+    profile::{self, Detail, Format, Frame, FrameKind, Frames, Profile, Style, symbols_file},
+    quantity,
+};
 
 /// About a screenful.
 const TERMINAL_ROWS: usize = 30;
@@ -29,6 +32,14 @@ pub struct OutputArgs {
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
 
+    /// Which frames to show
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    frames: Frames,
+
+    /// The binary that --format llvm-sample is for, by name, path or build ID [default: the busiest program]
+    #[arg(long, value_name = "NAME")]
+    binary: Option<String>,
+
     /// Show each frame's source file
     #[arg(long)]
     show_file: bool,
@@ -40,7 +51,10 @@ pub struct OutputArgs {
     /// Show each frame's address in its binary
     #[arg(long)]
     show_address: bool,
+}
 
+#[derive(clap::Args)]
+pub struct SymbolsOutArgs {
     /// Write every address with its name to FILE, to read a raw profile once the binaries are gone
     #[arg(long, value_name = "FILE")]
     symbols_out: Option<PathBuf>,
@@ -57,18 +71,29 @@ impl OutputArgs {
         if format == Format::Pprof && is_terminal {
             return Err(UsageError("pprof is a binary format; write it to a file with -o FILE.pb.gz".into()).into());
         }
-        if path.is_some() && path == self.symbols_out.as_deref() {
-            return Err(UsageError("-o and --symbols-out name the same file; give each its own".into()).into());
+        if self.binary.is_some() && format != Format::LlvmSample {
+            return Err(UsageError("--binary is for --format llvm-sample; add that, or leave it out".into()).into());
         }
         let detail = Detail { file: self.show_file, line: self.show_line, address: self.show_address };
         let max_rows = self.limit.or(is_terminal.then_some(TERMINAL_ROWS)).filter(|rows| *rows > 0);
         Ok(Output {
             file: path.map(OutputFile::open).transpose()?,
-            symbols: self.symbols_out.as_deref().map(OutputFile::open).transpose()?,
+            symbols: None,
             format,
             is_terminal,
-            style: Style { detail, max_rows, ..Style::default() },
+            frames: self.frames,
+            style: Style { detail, max_rows, binary: self.binary.clone(), ..Style::default() },
         })
+    }
+
+    /// Fails if another format was asked for.
+    pub fn allow_only(&self, only: Format, flag: &str) -> Result<(), UsageError> {
+        match self.format.or_else(|| Format::from_path(self.output.as_deref()?)) {
+            Some(format) if format != only => {
+                Err(UsageError(format!("{flag} gives only {}", quantity::choice_name(&only))))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -79,10 +104,19 @@ pub struct Output {
     symbols: Option<OutputFile>,
     format: Format,
     pub is_terminal: bool,
+    pub frames: Frames,
     pub style: Style,
 }
 
 impl Output {
+    /// Opens the symbols file too.
+    pub fn with_symbols(self, SymbolsOutArgs { symbols_out }: &SymbolsOutArgs) -> Result<Self> {
+        if self.path().is_some() && self.path() == symbols_out.as_deref() {
+            return Err(UsageError("-o and --symbols-out name the same file; give each its own".into()).into());
+        }
+        Ok(Self { symbols: symbols_out.as_deref().map(OutputFile::open).transpose()?, ..self })
+    }
+
     /// `None` for standard output.
     pub fn path(&self) -> Option<&Path> {
         self.file.as_ref().map(|file| file.path.as_path())
@@ -98,26 +132,26 @@ impl Output {
     }
 
     pub fn write(&self, profile: &Profile) -> Result<()> {
-        self.write_symbols(profile)?;
+        if self.format == Format::LlvmSample {
+            // It may refuse the profile, which must not empty the file.
+            let mut text = Vec::new();
+            profile::write(profile, self.format, &self.style, &mut text)?;
+            return self.write_with(|out| Ok(out.write_all(&text)?));
+        }
         self.write_with(|out| profile::write(profile, self.format, &self.style, out))
     }
 
-    /// Omits the names that can be read from a binary later. Those of `[vdso]` cannot, so they stay. The symbols file
-    /// gets all names.
+    /// Omits the names that can be read from a binary later. Those of `[vdso]` cannot, so they stay.
     pub fn write_raw(&self, profile: &Profile) -> Result<()> {
-        self.write_symbols(profile)?;
         let in_file = |frame: &Frame| profile.mapping_of(frame).is_some_and(|mapping| !mapping.path.starts_with('['));
         let mut raw = profile.clone();
         for frame in raw.frames.iter_mut().filter(|frame| frame.kind == FrameKind::Native && in_file(frame)) {
             frame.lines.clear();
         }
-        self.write_with(|out| profile::write(&raw, self.format, &self.style, out))
+        self.write(&raw)
     }
 
     pub fn write_diff(&self, base: &Profile, new: &Profile) -> Result<()> {
-        if self.wants_symbols() {
-            self.write_symbols(&profile::difference(base, new)?)?;
-        }
         self.write_with(|out| profile::write_diff(base, new, self.format, &self.style, out))
     }
 

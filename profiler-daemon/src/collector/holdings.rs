@@ -179,7 +179,10 @@ impl Holdings {
             let Some(labels) = holder.labels_until(end) else { continue };
             let mut take = |kind, stack, values| {
                 let (header, process_id) = (&Header { kind, ..holder.header }, holder.process_id);
-                take(&Resolved { header, process_id, labels: &labels, thread_name: None, stack }, values);
+                take(
+                    &Resolved { header, process_id, labels: &labels, thread_name: None, request: None, stack },
+                    values,
+                );
             };
             let kept = |stack: StackId| Stack::Kept(&self.stacks, stack);
             let share = holder.share_of_samples();
@@ -203,8 +206,8 @@ impl Holdings {
         self.keeps_exited || holder.last_seen >= self.listed || holder.killed.is_some()
     }
 
-    /// Forgets the processes that no profile after `end` reports. One that has just gone stays for another listing, since
-    /// the record of its kill may be held up in the ring.
+    /// Forgets the processes that no profile after `end` reports. One that has just gone stays for another listing,
+    /// since the record of its kill may be held up in the ring.
     pub fn forget_ended(&mut self, end: Time) {
         let (keeps_exited, listed) = (self.keeps_exited, self.listed_before);
         let is_needed = |holder: &Holder| holder.killed.map_or(holder.last_seen >= listed, |killed| killed >= end);

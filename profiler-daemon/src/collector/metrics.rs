@@ -193,7 +193,7 @@ const LOSSES: [(KernelCounter, &str); 6] = [
     (KernelCounter::NoticeLost, "notice_lost"),
 ];
 /// In the order in which they are given up.
-const DETAILS: [&str; 12] = [
+const DETAILS: [&str; 13] = [
     "cache_entry",
     "mappings",
     "inline_frames",
@@ -202,6 +202,7 @@ const DETAILS: [&str; 12] = [
     "wait_for_file",
     "callers",
     "labels",
+    "request_labels",
     "names",
     "answer",
     "stored_round",

@@ -25,6 +25,8 @@ pub struct Resolved<'a> {
     pub labels: &'a Rc<Labels>,
     /// From a runtime. It takes the place of the kernel's.
     pub thread_name: Option<Text>,
+    /// The labels that the program has set for its current request.
+    pub request: Option<Rc<Labels>>,
     pub stack: Stack<'a>,
 }
 
@@ -60,7 +62,7 @@ impl KeptSample {
     pub fn resolved<'a>(&'a self, table: &'a StackTable) -> Resolved<'a> {
         let Self { header, process_id, labels, thread_name, stack } = self;
         let (thread_name, stack) = (thread_name.clone(), Stack::Kept(table, *stack));
-        Resolved { header, process_id: *process_id, labels, thread_name, stack }
+        Resolved { header, process_id: *process_id, labels, thread_name, request: None, stack }
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use crate::quantity::duration;
 use crate::{
-    profile::Text,
+    profile::{BUILT_IN_LABELS, Text},
     quantity::{Parsed, Scalar, bytes},
 };
 
@@ -73,20 +73,6 @@ pub(super) fn memory_types<'de, D: Deserializer<'de>>(deserializer: D) -> Result
 pub struct LabelName(String);
 
 impl LabelName {
-    const BUILT_IN: [&str; 11] = [
-        "pid",
-        "comm",
-        "thread",
-        "exe",
-        "service",
-        "systemd_unit",
-        "container_id",
-        "pod",
-        "namespace",
-        "container",
-        "state",
-    ];
-
     pub fn text(&self) -> Text {
         self.0.as_str().into()
     }
@@ -103,7 +89,7 @@ impl TryFrom<String> for LabelName {
                 "a label's name may contain only letters, digits and _, and must not start with a digit or __".into()
             );
         }
-        if Self::BUILT_IN.contains(&name.as_str()) {
+        if BUILT_IN_LABELS.contains(&name.as_str()) {
             return Err("profilerd sets this label itself; choose another name".into());
         }
         Ok(Self(name))

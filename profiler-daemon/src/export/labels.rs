@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::parts;
-use crate::profile::{Labels, Profile, Text, label};
+use crate::profile::{Labels, Profile, TRACE_LABELS, Text, label};
 
 /// These labels get new values all the time.
 pub const ID_LABELS: [&str; 2] = ["pid", "thread"];
@@ -53,9 +53,16 @@ impl LabelFilter {
 
     /// Drops and limits labels, and merges the samples that then no longer differ.
     pub fn apply(&self, mut profile: Profile) -> Profile {
-        parts::remove_labels(&mut profile, |name| self.drops(name));
         // A user who keeps `pid` or `thread` has a backend that accepts any number of values.
-        if ID_LABELS.iter().all(|name| self.drops(name)) {
+        let makes_series = ID_LABELS.iter().all(|name| self.drops(name));
+        let of_requests = profile.request_labels.clone();
+        let is_unbounded = |name: &str| of_requests.contains(name) && !TRACE_LABELS.contains(&name);
+        parts::remove_labels(&mut profile, |name| self.drops(name) || makes_series && is_unbounded(name));
+        if makes_series {
+            // IDs that make no link would be sent as labels.
+            for labels in profile.label_sets.iter_mut().filter(|labels| parts::link(labels).is_none()) {
+                labels.retain(|(name, _)| !of_requests.contains(name));
+            }
             self.limit_names(&mut profile);
         }
         profile.with_samples(&profile.samples)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use crate::profile::{Labels, Profile, Sample, label};
+use crate::profile::{Labels, Profile, Sample, TRACE_LABELS, Text, label};
 
 /// Pyroscope's default limit for a profile, over either protocol.
 const MAX_SAMPLES: usize = 16_000;
@@ -72,6 +72,14 @@ pub fn remove_labels(profile: &mut Profile, unwanted: impl Fn(&str) -> bool) {
 pub fn without_labels(mut profile: Profile, unwanted: impl Fn(&str) -> bool) -> Profile {
     remove_labels(&mut profile, unwanted);
     profile.with_samples(&profile.samples)
+}
+
+/// The trace and the span that the labels name, if they name both as OpenTelemetry does.
+pub fn link(labels: &Labels) -> Option<(u128, u64)> {
+    let [trace, span] = TRACE_LABELS.map(|name| label(labels, name));
+    let number =
+        |digits: &Text, count| u128::from_str_radix(digits, 16).ok().filter(|it| *it != 0 && digits.len() == count);
+    Some((number(trace?, 32)?, number(span?, 16)? as u64))
 }
 
 /// The service, under which a backend files the samples with these labels.

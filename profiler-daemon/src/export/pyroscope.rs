@@ -81,6 +81,9 @@ impl Destination for Pyroscope {
 /// Adapts a profile so that Pyroscope shows it as profilerd does.
 pub fn adapt(profile: &mut Profile) {
     stacks::cut_roots(profile);
+    // It would make a series for each of their values.
+    let of_requests = std::mem::take(&mut profile.request_labels);
+    parts::remove_labels(profile, |name| of_requests.contains(name));
     // Pyroscope draws function names alone.
     stacks::name_as_shown(profile, |frame| frame.lines.is_empty() || frame.kind == FrameKind::Interpreted);
     // The period's type is a part of the name under which Pyroscope files a profile.

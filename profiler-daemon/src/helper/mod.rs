@@ -8,6 +8,7 @@
 //! SIGBUS.
 
 mod child;
+mod command_line;
 mod jit_files;
 mod jit_names;
 mod mapped_file;
@@ -16,6 +17,7 @@ mod opener;
 mod opener_link;
 mod parser;
 mod proc;
+mod program_name;
 mod protocol;
 mod queues;
 mod reader;
@@ -26,6 +28,7 @@ mod worker;
 
 pub use self::{
     child::{RuntimeHooks, main},
+    command_line::is_interpreter,
     mapping_limit::{MAX_MAPPINGS, Usefulness, keep_most_useful},
     parser::MAX_HELD_FILES,
     protocol::*,

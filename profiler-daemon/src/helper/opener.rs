@@ -13,7 +13,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use super::{
     jit_files, mapped_file,
     opener_link::{OpenedFile, send_file},
-    proc,
+    proc, program_name,
     protocol::{Failure, OpenRequest, OpenerTask, Reply, Request},
     wire,
 };
@@ -88,6 +88,8 @@ pub fn serve_daemon(socket: &UnixStream) -> io::Result<()> {
             Request::AnonymousBytes { pids } => {
                 Ok(Reply::AnonymousBytes(pids.into_iter().map(proc::anonymous_bytes).collect()))
             }
+            Request::ProgramName { pid } => program_name::read(pid).map(Reply::ProgramName),
+            Request::ProcessContext { pid } => proc::process_context(pid).map(Reply::ProcessContext),
             Request::HoldJitFiles(process) => jit_files::hold(&process).map(|()| Reply::Done),
             Request::ReleaseJitFiles { process_id } => {
                 jit_files::release(process_id);

@@ -45,6 +45,15 @@ pub fn anonymous_bytes(pid: u32) -> Option<u64> {
     })
 }
 
+/// The address of the mapping in which OpenTelemetry's process context starts.
+pub fn process_context(pid: u32) -> Result<u64, Failure> {
+    const NAMES: [&str; 3] = ["/memfd:OTEL_CTX", "[anon:OTEL_CTX]", "[anon_shmem:OTEL_CTX]"];
+    let is_context =
+        |line: &MapsLine| NAMES.iter().any(|name| line.path.as_encoded_bytes().starts_with(name.as_bytes()));
+    let found = maps(format!("/proc/{pid}").as_ref())?.find(is_context);
+    found.map(|line| line.range.start).ok_or(Failure::Gone)
+}
+
 /// `wanted` is sorted.
 pub fn snapshot(pid: u32, wanted: &[u64]) -> Result<Snapshot, Failure> {
     for folder in folders(pid) {

@@ -177,6 +177,14 @@ pub enum Request {
     /// Where probes would go, if the file holds an allocator.
     ProbePoints(Locator),
     GoVariables(Version),
+    /// The name that a process was started by, or that of the script which it interprets.
+    ProgramName {
+        pid: u32,
+    },
+    /// Where a process has published OpenTelemetry's process context.
+    ProcessContext {
+        pid: u32,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -197,6 +205,9 @@ pub enum Reply {
     ProbePoints(Stamp, Vec<ProbePoint>),
     /// `None` unless the file is a Go program.
     GoVariables(Option<go::Variables>),
+    /// `None` if it was started through a descriptor, whose name says nothing.
+    ProgramName(Option<Text>),
+    ProcessContext(u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -245,8 +256,8 @@ pub struct NameTable {
     pub info: NameInfo,
     pub texts: Vec<Text>,
     /// For each address, where its function starts, and for each line its function, system name and file as indexes
-    /// into `texts`, and its number.
-    pub frames: Vec<(Option<u64>, Vec<[u32; 4]>)>,
+    /// into `texts`, and its three numbers.
+    pub frames: Vec<(Option<u64>, Vec<[u32; 6]>)>,
 }
 
 impl NameTable {
@@ -260,19 +271,23 @@ impl NameTable {
                 texts.len() as u32 - 1
             })
         };
-        let mut pack = |line: Line| [index(line.function), index(line.system_name), index(line.file), line.line];
+        let mut pack = |Line { function, system_name, file, line, start_line, discriminator }| {
+            [index(function), index(system_name), index(file), line, start_line, discriminator]
+        };
         let frames = frames.take_while(|_| bytes.get() < MAX_TABLE_BYTES);
         let frames = frames.map(|(start, lines)| (start, lines.into_iter().map(&mut pack).collect())).collect();
         Self { info, texts, frames }
     }
 
-    pub fn lines(&self, packed: &[[u32; 4]]) -> Vec<Line> {
+    pub fn lines(&self, packed: &[[u32; 6]]) -> Vec<Line> {
         let text = |index: &u32| self.texts.get(*index as usize).cloned().unwrap_or_default();
-        let unpack = |[function, system_name, file, line]: &[u32; 4]| Line {
+        let unpack = |[function, system_name, file, line, start_line, discriminator]: &[u32; 6]| Line {
             function: text(function),
             system_name: text(system_name),
             file: text(file),
             line: *line,
+            start_line: *start_line,
+            discriminator: *discriminator,
         };
         packed.iter().map(unpack).collect()
     }

@@ -1,6 +1,7 @@
 //! The two blobs of a span, as version 1 of the schema stores them: postcard inside a checksummed zstd frame.
 //!
-//! The order and types of these fields are the file format. A change needs a new schema version.
+//! The order and types of these fields are the file format. A change needs a new schema version, except that a blob may
+//! end in an *extension*. A release that does not know one skips it, and an older blob has the default.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -24,6 +25,9 @@ pub struct Totals {
     /// An owner whose sums are zero is listed because pooled stacks refer to it.
     pub owners: Vec<Owner>,
     pub sums: Vec<Sums>,
+    /// The names of the labels that are a request's.
+    #[serde(skip)]
+    pub request_labels: Vec<String>,
 }
 
 /// The call tree and its samples. Each field is a column, because similar values compress best next to each other.
@@ -53,6 +57,38 @@ pub struct Stacks {
     /// Indexes into [`Totals::owners`].
     pub sample_owners: Vec<u32>,
     pub sample_sums: Vec<Sums>,
+
+    #[serde(skip)]
+    pub line_details: LineDetails,
+}
+
+/// Two more columns for the lines of [`Stacks`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct LineDetails {
+    pub start_lines: Vec<u32>,
+    pub discriminators: Vec<u32>,
+}
+
+pub trait Blob: Serialize + DeserializeOwned {
+    type Extension: Serialize + DeserializeOwned;
+
+    fn extension(&mut self) -> &mut Self::Extension;
+}
+
+impl Blob for Totals {
+    type Extension = Vec<String>;
+
+    fn extension(&mut self) -> &mut Vec<String> {
+        &mut self.request_labels
+    }
+}
+
+impl Blob for Stacks {
+    type Extension = LineDetails;
+
+    fn extension(&mut self) -> &mut LineDetails {
+        &mut self.line_details
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -127,15 +163,23 @@ impl Totals {
     }
 }
 
-pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let plain = postcard::to_stdvec(value).map_err(std::io::Error::other)?;
+pub fn encode(mut value: impl Blob) -> Result<Vec<u8>, Error> {
+    let plain = postcard::to_stdvec(&value).and_then(|plain| postcard::to_extend(value.extension(), plain));
+    let plain = plain.map_err(std::io::Error::other)?;
     let mut compressor = zstd::bulk::Compressor::new(1)?;
     compressor.include_checksum(true)?;
     Ok(compressor.compress(&plain)?)
 }
 
-pub fn decode<T: DeserializeOwned>(blob: &[u8]) -> Result<T, Error> {
+pub fn decode<T: Blob>(blob: &[u8]) -> Result<T, Error> {
     let size = zstd::zstd_safe::get_frame_content_size(blob).ok().flatten().filter(|size| *size <= MAX_BLOB_BYTES);
     let plain = size.and_then(|size| zstd::bulk::decompress(blob, size as usize).ok());
-    plain.and_then(|plain| postcard::from_bytes(&plain).ok()).ok_or_else(Error::damaged_span)
+    let read = |plain: Vec<u8>| {
+        let (mut value, rest): (T, _) = postcard::take_from_bytes(&plain).ok()?;
+        if !rest.is_empty() {
+            *value.extension() = postcard::from_bytes(rest).ok()?;
+        }
+        Some(value)
+    };
+    plain.and_then(read).ok_or_else(Error::damaged_span)
 }

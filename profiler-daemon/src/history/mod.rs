@@ -2,11 +2,13 @@
 
 mod writer;
 
+mod functions;
 mod labels;
 mod query;
 mod store;
 mod timeline;
 
+mod catalog;
 mod database;
 mod files;
 mod span;
@@ -14,6 +16,7 @@ mod usage;
 
 mod pack;
 mod reduce;
+mod requests;
 mod unpack;
 
 mod coverage;
@@ -36,8 +39,10 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-pub use coverage::SECOND;
+pub use catalog::{Build, Catalog, FunctionId};
+pub use coverage::{SECOND, whole_seconds};
 pub use error::Error;
+pub use functions::{Costs, Part, ServiceCosts};
 pub use labels::LabelValues;
 pub use options::Options;
 use prometheus_client::registry::Registry;

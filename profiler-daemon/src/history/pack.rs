@@ -4,6 +4,7 @@ use super::{
     encoding::{KINDS, Stacks, Texts, Totals},
     tree::{IndexSet, NodeId, Owner, ROOT, TextId, Tree, intern, sorted},
 };
+use crate::profile::Text;
 
 /// Maps the indexes of one table to those of another.
 pub struct Renumbering {
@@ -100,6 +101,8 @@ impl StackPacker<'_> {
         for line in &site.lines {
             line.texts.into_iter().for_each(|text| self.packed.line_texts.push(self.texts.copy(text)));
             self.packed.line_numbers.push(line.number);
+            self.packed.line_details.start_lines.push(line.start_line);
+            self.packed.line_details.discriminators.push(line.discriminator);
         }
         self.sites.append(old)
     }
@@ -154,6 +157,9 @@ impl Tree {
             totals.owners.push(Owner { workload, pid: texts.copy(owner.pid), thread: texts.copy(owner.thread) });
             totals.sums.push(self.totals.get(owner).copied().unwrap_or_default());
         }
-        Totals { texts: texts.packed, ..totals }
+        let is_used =
+            |name: &&Text| self.texts.get_index_of(*name).is_some_and(|id| texts.numbers.get(id as u32).is_some());
+        let request_labels = self.request_labels.iter().filter(is_used).map(|name| name.to_string()).collect();
+        Totals { texts: texts.packed, request_labels, ..totals }
     }
 }

@@ -151,7 +151,7 @@ impl Snapshot {
     }
 
     /// The type's default value. Different events cannot be added, so only the one that was sampled last counts.
-    pub(super) fn measure(&self, profile_type: ProfileType) -> Result<ValueType, Error> {
+    pub fn measure(&self, profile_type: ProfileType) -> Result<ValueType, Error> {
         let last = self.last_round(profile_type)?.map(|span| span.measure);
         let event = last.filter(|measure| ProfileType::with_quantity(&measure.name).is_none());
         Ok(event.unwrap_or_else(|| profile_type.value_type()))

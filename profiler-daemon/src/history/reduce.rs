@@ -1,5 +1,7 @@
 //! Makes a tree fit by giving up detail, the least useful first. No sample is ever dropped.
 //!
+//! First `requests.rs` bounds the labels of requests. Then:
+//!
 //! 1. Rare stacks lose their addresses and line numbers. Most distinct stacks differ in nothing else. Cutting them
 //!    instead would take the self time away from a hot function whose samples spread over many instructions.
 //! 2. They are pooled by process, and those of light processes by workload. Each of a thousand short compiler runs is
@@ -12,7 +14,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     pack::Renumbering,
-    tree::{NodeId, Owner, ROOT, Site, Sums, TextId, Tree, add, intern, sorted},
+    requests,
+    tree::{NodeId, Owner, ROOT, Site, Sums, TextId, Tree, add, intern, sorted, weight},
 };
 use crate::{
     memory::shorten::{self, CallTree, Costs, FrameCost},
@@ -24,6 +27,9 @@ pub const OTHER: &str = "__other__";
 
 /// The most sets of labels whose totals one span keeps apart.
 pub const MAX_OWNERS: usize = 16_384;
+
+/// A tree keeps one set of request labels for this many entries that it may have.
+const ENTRIES_PER_REQUEST: usize = 32;
 
 /// A process with less than this part of a span's weight shares its rare stacks with its workload.
 const HEAVY_PROCESS_DIVISOR: i64 = 200;
@@ -37,6 +43,7 @@ impl LostDetail {
     const OWNERS_OF_STACKS: u8 = 2;
     const FRAMES: u8 = 4;
     const OWNERS_OF_TOTALS: u8 = 8;
+    const REQUESTS: u8 = 16;
 
     /// The comments for an answer. `shortened` says whether the answer itself holds stacks that were cut.
     pub fn comments(self, shortened: bool) -> Vec<String> {
@@ -46,16 +53,13 @@ impl LostDetail {
             (Self::OWNERS_OF_STACKS, "Rare stacks lost their thread or pid label; a selector's total is still exact."),
             (Self::FRAMES, "Rare stacks were shortened toward their root, and end in [shortened]."),
             (Self::OWNERS_OF_TOTALS, "There were too many processes, so the lightest count under their service only."),
+            (Self::REQUESTS, "The lightest requests lost their labels, trace IDs first; a narrower range keeps more."),
         ];
         all.into_iter().filter(|(bit, _)| bits & bit != 0).map(|(_, comment)| comment.into()).collect()
     }
 }
 
 type Row = ((NodeId, Owner), Sums);
-
-fn weight(sums: &Sums) -> i64 {
-    sums[0].max(sums[1])
-}
 
 /// What a limit on a tree counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -110,7 +114,9 @@ impl CallTree for MeasuredTree<'_> {
 impl Tree {
     /// Reduces the samples to about `max_entries`. Nodes that they no longer use stay until the tree is packed.
     pub fn shorten(&mut self, max_entries: usize) -> LostDetail {
-        let mut losses = if self.bound_owners() { LostDetail::OWNERS_OF_TOTALS } else { 0 };
+        let max_requests = (max_entries / ENTRIES_PER_REQUEST).min(MAX_OWNERS / 4);
+        let mut losses = if requests::bound(self, max_requests) { LostDetail::REQUESTS } else { 0 };
+        losses |= if self.bound_owners() { LostDetail::OWNERS_OF_TOTALS } else { 0 };
         if self.entries() <= max_entries {
             return LostDetail(losses);
         }
@@ -187,7 +193,7 @@ impl Tree {
         let Some(mut site) = self.sites.get_index(id as usize).cloned() else { return id };
         // An unnamed frame with no known start has nothing but its address to tell it from others.
         site.address = site.function_start.unwrap_or(if site.lines.is_empty() { site.address } else { 0 });
-        site.lines.iter_mut().for_each(|line| line.number = 0);
+        site.lines.iter_mut().for_each(|line| (line.number, line.discriminator) = (0, 0));
         intern(&mut self.sites, site)
     }
 

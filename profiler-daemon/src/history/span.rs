@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
-use serde::de::DeserializeOwned;
 
 use super::{
     Error,
@@ -94,7 +93,7 @@ impl Span {
         let (totals, stacks) = tree.pack();
         drop(tree);
         let entries = stacks.node_steps.len() + stacks.sample_steps.len();
-        let (totals, stacks) = (encoding::encode(&totals)?, encoding::encode(&stacks)?);
+        let (totals, stacks) = (encoding::encode(totals)?, encoding::encode(stacks)?);
         self.bytes = (totals.len() + stacks.len()) as i64;
         let Self { measure, level, coverage: Coverage { time, recorded_nanos }, rounds, period, losses, bytes, .. } =
             &*self;
@@ -112,7 +111,11 @@ impl Span {
         self.blob(connection, "SELECT data FROM totals WHERE span = ?")
     }
 
-    fn blob<T: DeserializeOwned>(&self, connection: &Connection, query: &str) -> Result<T, Error> {
+    pub fn stacks(&self, connection: &Connection) -> Result<Stacks, Error> {
+        self.blob(connection, "SELECT data FROM stacks WHERE span = ?")
+    }
+
+    fn blob<T: encoding::Blob>(&self, connection: &Connection, query: &str) -> Result<T, Error> {
         let decode = |row: &rusqlite::Row| Ok(encoding::decode(row.get_ref(0)?.as_blob().unwrap_or_default()));
         connection.prepare_cached(query)?.query_row([self.id], decode).optional()?.ok_or_else(Error::damaged_span)?
     }
@@ -145,7 +148,7 @@ pub fn sum(
             losses |= tree.shorten(scale.apply(MAX_TREE_ENTRIES / 3)).0;
             tree = tree.compact()?;
         }
-        let stacks: Stacks = span.blob(connection, "SELECT data FROM stacks WHERE span = ?")?;
+        let stacks = span.stacks(connection)?;
         tree.add_span(&span.totals(connection)?, &stacks, selector)?;
         drop(stacks);
         if tree.name_bytes > scale.apply(MAX_NAME_BYTES) {

@@ -1,6 +1,7 @@
 //! The form in which spans are summed: a call tree whose parts are all small integers, so that adding is cheap.
 
 use std::{
+    collections::BTreeSet,
     hash::{Hash, Hasher},
     sync::Arc,
 };
@@ -70,6 +71,8 @@ pub struct SiteLine {
     /// Function, system name and file.
     pub texts: [TextId; 3],
     pub number: u32,
+    pub start_line: u32,
+    pub discriminator: u32,
 }
 
 pub struct Tree {
@@ -84,6 +87,7 @@ pub struct Tree {
     /// A rare stack may be pooled under a whole process or workload here, while `totals` keeps the exact owners.
     pub samples: HashMap<(NodeId, Owner), Sums>,
     pub totals: HashMap<Owner, Sums>,
+    pub request_labels: BTreeSet<Text>,
     pub comments: Vec<String>,
     /// The memory for the names of the sites that came from spans, including their lines in the resulting profile.
     pub name_bytes: usize,
@@ -100,6 +104,7 @@ impl Default for Tree {
             workloads: IndexSet::default(),
             samples: HashMap::default(),
             totals: HashMap::default(),
+            request_labels: BTreeSet::new(),
             comments: Vec::new(),
             name_bytes: 0,
         }
@@ -151,7 +156,8 @@ impl Tree {
 
     pub fn shortened_site(&mut self) -> u32 {
         let name = self.text(SHORTENED);
-        let lines = [SiteLine { texts: [name, name, 0], number: 0 }].into_iter().collect();
+        let lines =
+            [SiteLine { texts: [name, name, 0], number: 0, start_line: 0, discriminator: 0 }].into_iter().collect();
         let site = Site { kind: FrameKind::Marker, mapping: None, address: 0, function_start: None, lines };
         intern(&mut self.sites, site)
     }
@@ -162,7 +168,7 @@ impl Tree {
 
     /// Takes the count in `first_column` of each sample, and the quantity after it.
     pub fn from_profile(profile: &Profile, first_column: usize) -> Self {
-        let mut tree = Self::default();
+        let mut tree = Self { request_labels: profile.request_labels.clone(), ..Self::default() };
         tree.comment(&profile.comments);
         tree.reserve(profile.frames.len(), 2 * profile.frames.len(), profile.samples.len());
         let mut seen = SeenTexts::default();
@@ -191,6 +197,8 @@ impl Tree {
         let line = |line: &Line| SiteLine {
             texts: [&line.function, &line.system_name, &line.file].map(&mut text),
             number: line.line,
+            start_line: line.start_line,
+            discriminator: line.discriminator,
         };
         let site = Site {
             kind: frame.kind,
@@ -219,7 +227,14 @@ impl Tree {
         let text = |id: TextId| self.texts.get_index(id as usize).cloned().unwrap_or_default();
         let line = |line: &SiteLine| {
             let [function, system_name, file] = line.texts.map(text);
-            Line { function, system_name, file, line: line.number }
+            Line {
+                function,
+                system_name,
+                file,
+                line: line.number,
+                start_line: line.start_line,
+                discriminator: line.discriminator,
+            }
         };
         let frame = |site: &Site| Frame {
             runtime: Default::default(),
@@ -250,10 +265,15 @@ impl Tree {
             label_sets: owners.iter().map(labels).collect(),
             frames: self.sites.iter().map(frame).collect(),
             mappings: self.mappings.iter().cloned().collect(),
+            request_labels: self.request_labels.clone(),
             comments: [self.comments.clone(), header.comments].concat(),
             ..header
         }
     }
+}
+
+pub fn weight(sums: &Sums) -> i64 {
+    sums[0].max(sums[1])
 }
 
 #[inline]

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Error,
-    encoding::{KINDS, Stacks, Texts, Totals},
+    encoding::{KINDS, LineDetails, Stacks, Texts, Totals},
     pack::Renumbering,
     tree::{NodeId, Owner, ROOT, Site, SiteLine, Sums, TextId, Tree, add, intern},
 };
@@ -108,7 +108,10 @@ impl<'a> StackReader<'a> {
             let texts: [TextId; 3] = *self.line_texts.as_chunks().0.get(line)?;
             let [function, system_name, file] = texts.map(|text| self.texts.copy(tree, text));
             let number = *self.stacks.line_numbers.get(line)?;
-            site.lines.push(SiteLine { texts: [function?, system_name?, file?], number });
+            let LineDetails { start_lines, discriminators } = &self.stacks.line_details;
+            let [start_line, discriminator] =
+                [start_lines, discriminators].map(|it| it.get(line).copied().unwrap_or(0));
+            site.lines.push(SiteLine { texts: [function?, system_name?, file?], number, start_line, discriminator });
         }
         let (id, is_new) = tree.sites.insert_full(site);
         if is_new {
@@ -140,6 +143,7 @@ impl Tree {
         let mut owners = OwnerReader { totals, texts: TextReader::new(&totals.texts)?, workloads };
         let mut reader = StackReader::new(stacks)?;
         self.comment(&stacks.comments);
+        self.request_labels.extend(totals.request_labels.iter().map(|name| name.as_str().into()));
         if self.samples.is_empty() && selector.is_empty() {
             self.reserve(stacks.site_shapes.len(), stacks.node_steps.len(), stacks.sample_steps.len());
         }

@@ -16,8 +16,9 @@ use super::{
     reply::Draft,
 };
 use crate::{
+    changes::{self, Search},
     history::History,
-    profile::{Format, ProfileType},
+    profile::{self, Format, ProfileType},
     quantity,
     query::{self, Answer, Base, Diff, ProfileQuery, RangeQuery, Source, TimelineQuery, View},
 };
@@ -33,10 +34,11 @@ pub async fn profile(app: State, parameters: Parameters) -> Result<Response, Fai
 
 pub async fn reply_with_profile(app: &App, query: ProfileQuery, view: View) -> Result<Response, Failure> {
     let reply = move |draft: Draft| {
-        let [answer] = view.prepare([query.run(&draft.claim)?], &draft.claim);
+        let [answer] = view.prepare([query.run(&draft.claim)?], &draft.claim)?;
+        let style = view.style(&[&answer.profile])?;
         let mut draft = draft.of(view.format);
         describe(&mut draft, "x-profilerd", &answer);
-        draft.write(|body| view.write(&answer.profile, body))
+        draft.write(|body| profile::write(&answer.profile, view.format, &style, body))
     };
     app.limits.compute(reply).await
 }
@@ -49,6 +51,7 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
     let diff = Diff::new(profile_query(&app, &parameters).await?, base, app.sources.history.clone())?;
     let reply = move |draft: Draft| {
         let [base, new] = diff.run(&view, &draft.claim)?;
+        let style = view.style(&[&new.profile, &base.profile])?;
         let mut draft = draft.of(view.format);
         describe(&mut draft, "x-profilerd", &new);
         describe(&mut draft, "x-profilerd-base", &base);
@@ -56,7 +59,7 @@ pub async fn diff(app: State, parameters: Parameters) -> Result<Response, Failur
         if let Some(advice) = new.profile.advice_on_totals(&base.profile, "normalize=true") {
             add_header(&mut draft, "x-profilerd-comment", advice);
         }
-        draft.write(|body| view.write_diff(&base.profile, &new.profile, body))
+        draft.write(|body| profile::write_diff(&base.profile, &new.profile, view.format, &style, body))
     };
     app.limits.compute(reply).await
 }
@@ -71,6 +74,18 @@ pub async fn timeline(app: State, parameters: Parameters) -> Result<Response, Fa
     let (group_by, step) = (parameters.get("group_by", str::parse)?, parameters.get("step", quantity::duration)?);
     let (query, history) = (TimelineQuery::new(query, group_by, step)?, history(&app)?);
     app.limits.compute(move |draft| write_json(draft, query.run(&history)?)).await
+}
+
+pub async fn changes(app: State, parameters: Parameters) -> Result<Response, Failure> {
+    parameters.refuse_unknown()?;
+    let time = parameters.range_or_last(changes::DEFAULT_RANGE_NANOS)?;
+    let search = Search::new(time, parameters.get("type", str::parse)?, parameters.selector()?);
+    let history = history(&app)?;
+    let reply = move |draft: Draft| {
+        let report = query::changes(&history, &search, &draft.claim)?;
+        write_json(draft, report)
+    };
+    app.limits.compute(reply).await
 }
 
 /// Without a range, the query is of the last round.

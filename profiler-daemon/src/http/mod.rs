@@ -49,6 +49,7 @@ fn all_routes() -> Router<Arc<App>> {
         .route("/api/v1/diff", get(api::diff))
         .route("/api/v1/labels", get(api::labels))
         .route("/api/v1/timeline", get(api::timeline))
+        .route("/api/v1/changes", get(api::changes))
         .route("/debug/cache", get(debug::cache))
         .route("/debug/cache/pid", get(debug::pid_cache))
         .route("/debug/cache/elf", get(debug::elf_cache))

@@ -6,11 +6,12 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 
 use super::Failure;
 use crate::{
-    profile::{Detail, Format, ProfileType, Selector},
+    profile::{Detail, Format, ProfileType, RowChoice, Selector},
+    quantity,
     query::{View, time},
 };
 
-const KNOWN: [&str; 14] = [
+const KNOWN: [&str; 21] = [
     "format",
     "type",
     "match",
@@ -22,6 +23,13 @@ const KNOWN: [&str; 14] = [
     "normalize",
     "group_by",
     "step",
+    "frames",
+    "sample_type",
+    "sort",
+    "by",
+    "callers",
+    "limit",
+    "binary",
     "show_file",
     "show_line",
     "show_address",
@@ -68,7 +76,41 @@ impl Parameters {
 
     pub fn view(&self, default: Format) -> Result<View, Failure> {
         let format = self.get("format", str::parse)?.unwrap_or(default);
-        Ok(View { format, detail: self.detail()?, is_for_pyroscope: self.is_for_pyroscope()? })
+        for (name, only) in
+            [("sort", Format::Top), ("by", Format::Top), ("callers", Format::Top), ("binary", Format::LlvmSample)]
+        {
+            if format != only && self.text(name)?.is_some() {
+                return Err(Failure::parameter(name, format!("it is for format={}", quantity::choice_name(&only))));
+            }
+        }
+        let limit =
+            self.get("limit", |text| text.parse::<usize>().map_err(|_| "give a number of rows, or 0 for all"))?;
+        Ok(View {
+            format,
+            detail: self.detail()?,
+            frames: self.get("frames", quantity::choice)?.unwrap_or_default(),
+            sample_type: self.text("sample_type")?,
+            rows: self.rows()?,
+            max_rows: limit.filter(|rows| *rows > 0),
+            binary: self.text("binary")?,
+            is_for_pyroscope: self.is_for_pyroscope()?,
+        })
+    }
+
+    fn text(&self, name: &str) -> Result<Option<String>, Failure> {
+        self.get(name, str::parse)
+    }
+
+    fn rows(&self) -> Result<RowChoice, Failure> {
+        match (self.get("sort", quantity::choice)?, self.text("by")?, self.text("callers")?) {
+            (sort, None, None) => Ok(RowChoice::Functions(sort)),
+            (None, Some(label), None) => Ok(RowChoice::Label(label)),
+            (None, None, Some(pattern)) => Ok(RowChoice::Callers(pattern)),
+            (_, by, _) => Err(Failure::parameter(
+                if by.is_some() { "by" } else { "callers" },
+                "give only one of sort, by and callers",
+            )),
+        }
     }
 
     pub fn profile_type(&self) -> Result<ProfileType, Failure> {
@@ -106,7 +148,11 @@ impl Parameters {
 
     /// The range of `from` and `to`, which is the last hour if neither is given.
     pub fn range(&self) -> Result<Range<i64>, Failure> {
-        Ok(time::range(self.time("from")?, self.time("to")?, self.now_nanos)?)
+        self.range_or_last(time::DEFAULT_RANGE_NANOS)
+    }
+
+    pub fn range_or_last(&self, default_nanos: i64) -> Result<Range<i64>, Failure> {
+        Ok(time::range(self.time("from")?, self.time("to")?, self.now_nanos, default_nanos)?)
     }
 
     pub fn has_range(&self) -> Result<bool, Failure> {

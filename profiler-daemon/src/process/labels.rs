@@ -1,4 +1,4 @@
-//! The labels of a process. Its environment and command line are never read, because they may contain secrets.
+//! The labels of a process that follow from its cgroup and its executable.
 
 use std::{
     fs,
@@ -37,20 +37,12 @@ impl Labeler {
         !process.has_ended() && (process.is_kernel_thread || is_alive(process.pid))
     }
 
-    /// Returns all labels except `comm` and `thread`, which come with each sample. `cgroup_id` is from the sample.
+    /// Returns all labels except `comm` and `thread`, which come with each sample. There is a `service` only in a unit
+    /// or a container. `cgroup_id` is from the sample.
     pub fn labels(&mut self, process: &Process, cgroup_id: u64) -> Labels {
         let workload = if process.is_kernel_thread { Workload::default() } else { self.workload(process, cgroup_id) };
         let mut labels = self.resolver.labels(&workload);
-        let text = |path: &std::ffi::OsStr| Text::from(path.to_string_lossy());
-        let name = if process.is_kernel_thread {
-            Some("kernel".into())
-        } else {
-            process.exe().and_then(Path::file_name).map(text)
-        };
-        if !labels.iter().any(|(label, _)| &**label == "service") {
-            labels.extend(name.map(|name| ("service".into(), name)));
-        }
-        labels.extend(process.exe().map(|exe| ("exe".into(), text(exe.as_os_str()))));
+        labels.extend(process.exe().map(|exe| ("exe".into(), Text::from(exe.to_string_lossy()))));
         labels.push(("pid".into(), process.pid.to_string().into()));
         labels
     }

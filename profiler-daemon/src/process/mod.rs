@@ -4,8 +4,10 @@
 //! /proc supplies it for processes that started before profiling did, and after records were lost.
 
 mod labels;
+mod naming;
 
 mod mapping;
+mod program_name;
 mod shared;
 mod state;
 
@@ -64,7 +66,11 @@ impl Tracker {
                 changes_meaning.then_some(process.image_key?)
             }
             // With its new name, an excluded process may no longer match the `exclude` selectors.
-            Change::Renamed => self.by_pid.get(&pid)?.last()?.borrow().image_key,
+            Change::Renamed => {
+                let mut process = self.by_pid.get(&pid)?.last()?.borrow_mut();
+                process.name.is_in_comm = false;
+                process.image_key
+            }
             Change::ThreadExited => {
                 self.by_pid.get(&pid)?.last()?.borrow_mut().may_have_exited = true;
                 None

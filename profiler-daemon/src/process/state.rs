@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use super::{
     Shared,
     mapping::{AddressSpace, Backing, Mapping, without_deleted_mark},
+    program_name::ProgramName,
 };
 use crate::{
     clock::Time,
@@ -49,6 +50,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub is_kernel_thread: bool,
     exe: Option<Rc<Backing>>,
+    pub(super) name: ProgramName,
     /// Whether we have seen all of its mappings, in records or in /proc.
     is_known: bool,
     /// Its parent, if the parent's mappings were not known at the fork. If the child exits before its /proc is read,
@@ -81,6 +83,7 @@ impl Process {
             space: AddressSpace::default(),
             is_kernel_thread: is_idle_task,
             exe: None,
+            name: ProgramName::default(),
             is_known: is_idle_task,
             unknown_parent: None,
             next_snapshot: 0,
@@ -108,6 +111,7 @@ impl Process {
             space: parent.space.inherit(),
             is_kernel_thread: is_known && parent.is_kernel_thread,
             exe: parent.exe.clone(),
+            name: parent.name.inherited(),
             is_known,
             unknown_parent: (!parent.is_known).then(oldest_unknown),
             records_missed_at: if parent.has_unverified_mappings(time) { time } else { 0 },
@@ -120,6 +124,7 @@ impl Process {
         Self {
             ancestors: self.ancestors.clone(),
             started_by_exec: true,
+            name: ProgramName::after_exec(),
             is_known: true,
             may_have_exited: false,
             ..Self::unknown(self.pid, time)

@@ -41,6 +41,7 @@ impl BytesPerItem {
             Format::Folded => Self { stack_frame: 8, ..text },
             Format::Svg => Self { tree_frame: 64, stack_frame: 8, stack_byte: 1, ..text },
             Format::Html | Format::Json => Self { tree_frame: 64, ..text },
+            Format::LlvmSample => Self { name_byte: 1, ..Self::default() },
             Format::Pprof => Self { stack_frame: 12, name_byte: 3, ..Self::default() },
         }
     }

@@ -2,10 +2,10 @@
 
 use std::{io::Write, path::Path, str::FromStr};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::{Merger, Profile, Style, difference, folded, html, json, pprof, svg, text, top};
+use super::{Merger, Profile, Style, difference, folded, html, json, llvm_sample, pprof, svg, text, top};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -22,10 +22,12 @@ pub enum Format {
     Json,
     /// A table of functions by their cost
     Top,
+    /// For `clang -fprofile-sample-use` and rustc, of one binary
+    LlvmSample,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a format; use folded, pprof, svg, html, json or top")]
+#[error("{0:?} is not a format; use folded, pprof, svg, html, json, top or llvm-sample")]
 pub struct UnknownFormat(String);
 
 impl FromStr for Format {
@@ -52,7 +54,7 @@ impl Format {
 
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::Folded | Self::Top => "text/plain; charset=utf-8",
+            Self::Folded | Self::Top | Self::LlvmSample => "text/plain; charset=utf-8",
             Self::Pprof => "application/octet-stream",
             Self::Svg => "image/svg+xml",
             Self::Html => "text/html; charset=utf-8",
@@ -69,6 +71,7 @@ pub fn write(profile: &Profile, format: Format, style: &Style, out: &mut dyn Wri
         Format::Html => html::write(profile, None, style, out),
         Format::Json => json::write(profile, None, style, out),
         Format::Top => top::write(profile, style, out),
+        Format::LlvmSample => llvm_sample::write(profile, style.binary.as_deref(), out),
     }
 }
 
@@ -83,5 +86,6 @@ pub fn write_diff(base: &Profile, new: &Profile, format: Format, style: &Style, 
         Format::Html => html::write(new, Some(base), style, out),
         Format::Json => json::write(new, Some(base), style, out),
         Format::Pprof | Format::Top => write(&difference(base, new)?, format, style, out),
+        Format::LlvmSample => bail!("llvm-sample holds one profile, and no comparison"),
     }
 }

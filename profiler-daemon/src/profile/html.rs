@@ -40,6 +40,7 @@ const MODULES: &[&str] = web_files![
     "src/table.js",
     "src/workspace.js",
     "src/timeline-chart.js",
+    "src/marks.js",
     "src/timeline.js",
     "src/query-bar.js",
     "src/label-picker.js",

@@ -84,6 +84,14 @@ impl Profile {
         self.duration_nanos.saturating_sub(self.unrecorded_nanos)
     }
 
+    /// Makes the value of this name the default. The error says which there are.
+    pub fn choose_value(&mut self, wanted: &str) -> Result<(), String> {
+        let names: Vec<_> = self.value_types.iter().map(|kind| &*kind.name).collect();
+        let column = names.iter().position(|name| *name == wanted);
+        self.default_value = column.ok_or_else(|| format!("the profile has only {}", names.join(", ")))?;
+        Ok(())
+    }
+
     /// The sum of one column.
     pub fn total(&self, column: usize) -> i64 {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.value(column)))
@@ -109,6 +117,17 @@ impl Profile {
             },
             (None, _) => Count { column, divisor: 1, unit: "samples" },
         }
+    }
+
+    /// For each frame, how much was counted in the stacks that hold it.
+    pub fn frame_weights(&self) -> Vec<f64> {
+        let (mut weights, column) = (vec![0.0; self.frames.len()], self.count().column);
+        for sample in &self.samples {
+            for id in self.stacks.get(sample.stack as usize).into_iter().flatten() {
+                weights.get_mut(*id as usize).into_iter().for_each(|weight| *weight += sample.value(column) as f64);
+            }
+        }
+        weights
     }
 
     /// The index of the main binary's mapping: that of the `exe` with the most samples, or else the first.

@@ -51,6 +51,7 @@ impl Merger {
         }
         header.duration_nanos = header.duration_nanos.saturating_add(profile.duration_nanos);
         header.unrecorded_nanos = header.unrecorded_nanos.saturating_add(profile.unrecorded_nanos);
+        header.request_labels.extend(profile.request_labels.iter().cloned());
         profile.comments.iter().for_each(|comment| remarks::add(&mut header.comments, comment, MAX_COMMENTS));
         Ok(())
     }
@@ -105,6 +106,7 @@ impl Profile {
             start_nanos: self.start_nanos,
             duration_nanos: self.duration_nanos,
             unrecorded_nanos: self.unrecorded_nanos,
+            request_labels: self.request_labels.clone(),
             comments: self.comments.clone(),
             ..Profile::default()
         }

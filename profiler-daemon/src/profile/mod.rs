@@ -1,6 +1,7 @@
 //! The profile model, its operations and its file formats.
 
 mod builder;
+pub mod builds;
 mod costs;
 mod filter;
 mod lookup;
@@ -14,6 +15,7 @@ mod selector;
 mod shares;
 mod types;
 mod units;
+mod user_frames;
 
 mod footprint;
 mod format;
@@ -23,11 +25,12 @@ pub mod folded;
 pub mod gperftools;
 pub mod html;
 pub mod json;
+mod llvm_sample;
 pub mod pprof;
 mod svg;
 pub mod symbols_file;
 pub mod text;
-mod top;
+pub mod top;
 
 #[cfg(test)]
 pub mod tests;
@@ -43,6 +46,7 @@ pub use names::{Detail, FrameName, KERNEL, UNKNOWN, base_name, frame_names, prin
 pub use pattern::NamePattern;
 pub use roles::{Origin, Role};
 pub use selector::{Selector, regex_error_cause};
-pub use style::{Rows, Sort, Style};
+pub use style::{RowChoice, Rows, RowsError, Sort, Style};
 pub use types::ProfileType;
 pub use units::Scale;
+pub use user_frames::Frames;

@@ -3,7 +3,7 @@
 //! Frames are a binary and an ELF address. Their names are a separate field that a later step may fill or replace,
 //! because debug files and perf maps arrive late. Nothing here holds a run-time address.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use smallvec::SmallVec;
 
@@ -39,6 +39,24 @@ pub const BASE_LABEL: &str = "pprof::base";
 /// On the last memory profile of a process that was killed for lack of memory. Its value is the time, in RFC 3339.
 pub const OOM_KILL_LABEL: &str = "oom_kill";
 
+/// The request labels that name a trace and a span of it, in hexadecimal.
+pub const TRACE_LABELS: [&str; 2] = ["trace_id", "span_id"];
+
+/// The labels that profilerd gives every sample that they apply to.
+pub const BUILT_IN_LABELS: [&str; 11] = [
+    "pid",
+    "comm",
+    "thread",
+    "exe",
+    "service",
+    "systemd_unit",
+    "container_id",
+    "pod",
+    "namespace",
+    "container",
+    "state",
+];
+
 /// Weighted, labelled stacks over a span of time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -61,6 +79,9 @@ pub struct Profile {
     pub stacks: Vec<Box<[FrameId]>>,
     pub label_sets: Vec<Labels>,
     pub samples: Vec<Sample>,
+    /// The names of the labels that programs have set for a request. They have any number of values, so they are the
+    /// first to be dropped, and no backend gets a series for them.
+    pub request_labels: BTreeSet<Text>,
     /// Remarks for the reader, such as "rare stacks were shortened".
     pub comments: Vec<String>,
 }
@@ -152,6 +173,10 @@ pub struct Line {
     pub file: Text,
     /// 0 when unknown.
     pub line: u32,
+    /// The line on which the function starts; 0 when unknown. Compilers that read profiles count lines from there.
+    pub start_line: u32,
+    /// DWARF's number for one of several blocks of code on a line.
+    pub discriminator: u32,
 }
 
 impl Line {

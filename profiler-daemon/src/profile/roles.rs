@@ -82,6 +82,18 @@ static RUNTIME_FILE: Pattern = Pattern::new(|| {
     compile(r"^(<frozen\ | <internal: | node: | /usr/include/ | /rustc/) | /lib(64)?/(python\d|ruby/) | ^/usr/\S*/perl")
 });
 
+/// Interpreters and virtual machines, with the extension modules of their standard libraries.
+static ENGINE_BINARY: Pattern = Pattern::new(|| {
+    compile(
+        r"(^|/)(lib)?(python|pypy|ruby|perl|php|php-fpm|php-cgi|lua|luajit|node|nodejs|java|jvm|jli|nio|dotnet|coreclr
+                     | clrjit|hostfxr|hostpolicy|beam\.smp)([-\d.]+[dt]?)?(\.so[\d.]*)?($|\+0x)
+          | /lib-dynload/ | /Microsoft\.NETCore\.App/",
+    )
+});
+
+/// The parts of a runtime that are written in its own language.
+static ENGINE_FILE: Pattern = Pattern::new(|| compile(r"^(<frozen\ importlib | <internal: | node:internal/)"));
+
 static LIBRARY_FILE: Pattern =
     Pattern::new(|| compile(r"(^|/)(site-packages|dist-packages|node_modules|gems|vendor|\.cargo/registry|pkg/mod)/"));
 
@@ -114,10 +126,26 @@ impl Role {
             // A function that is built into the interpreter has no file.
             FrameKind::Interpreted if file.is_empty() => Self { is_managed: true, origin: Origin::Runtime },
             FrameKind::Interpreted | FrameKind::Jit => Self::of_managed(function, file),
-            _ => match function.rsplit_once(" (").filter(|_| binary.is_empty() && finds(&SCRIPT_FUNCTION, function)) {
+            _ => match split_script_function(function).filter(|_| binary.is_empty()) {
                 Some((function, file)) => Self::of_managed(function, file),
                 None => native(native_origin(function, file, binary)),
             },
+        }
+    }
+
+    /// Whether the function, given as to [`Self::of`], is part of what runs a program: the kernel, the C library, or
+    /// the code of a runtime other than its standard library.
+    pub fn is_internal(self, kind: FrameKind, function: &str, file: &str, binary: &str) -> bool {
+        if self.is_managed {
+            let file = split_script_function(function).map_or(file, |(_, file)| file);
+            return kind == FrameKind::Interpreted && file.is_empty() || finds(&ENGINE_FILE, file);
+        }
+        match self.origin {
+            Origin::None => false,
+            Origin::Scheduler | Origin::Kernel | Origin::Runtime => true,
+            Origin::Library | Origin::Program => {
+                finds(&ENGINE_BINARY, if function.contains("+0x") { function } else { binary })
+            }
         }
     }
 
@@ -125,6 +153,11 @@ impl Role {
         let is_runtime = finds(&MANAGED_RUNTIME, function);
         Self { is_managed: true, origin: if is_runtime { Origin::Runtime } else { origin_by_source(function, file) } }
     }
+}
+
+/// The function and the file of an interpreter's function that was read from folded stacks.
+pub fn split_script_function(text: &str) -> Option<(&str, &str)> {
+    text.strip_suffix(')')?.rsplit_once(" (").filter(|_| finds(&SCRIPT_FUNCTION, text))
 }
 
 fn native_origin(function: &str, file: &str, binary: &str) -> Origin {

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use super::{Answer, Error, ProfileQuery, Source, View, time};
-use crate::{history::History, memory::headroom::Claim, profile::Selector};
+use crate::{
+    history::History,
+    memory::headroom::Claim,
+    profile::{Selector, builds},
+};
 
 /// How the base differs from the profile that it is compared with.
 pub struct Base {
@@ -60,7 +64,8 @@ impl Diff {
     /// the base is scaled to the recorded length of the new range. Snapshots are compared as they are.
     pub fn run(self, view: &View, claim: &Claim) -> Result<[Answer; 2], Error> {
         let is_sum = !self.new.profile_type.is_snapshot;
-        let [mut base, new] = view.prepare([self.base.run(claim)?, self.new.run(claim)?], claim);
+        let [mut base, mut new] = view.prepare([self.base.run(claim)?, self.new.run(claim)?], claim)?;
+        builds::align(&mut base.profile, &mut new.profile);
         let [base_nanos, new_nanos] = [&base, &new].map(|answer| answer.profile.recorded_nanos());
         if self.is_normalized {
             let comment = base.profile.normalize_to(&new.profile);

@@ -1,4 +1,4 @@
-//! Queries over the last round and the history: profiles, differences, labels and the timeline.
+//! Queries over the last round and the history: profiles, differences, labels, the timeline and changes.
 //!
 //! Nothing here depends on HTTP, so commands can ask the same questions as the API.
 
@@ -17,6 +17,7 @@ pub use self::{
 };
 pub use crate::history::{Answer, Query as RangeQuery};
 use crate::{
+    changes,
     history::{self, History, LabelValues, MAX_BUCKETS, SECOND, Snapshot, Timeline},
     live::Round,
     memory::{LimitScale, headroom::Claim},
@@ -66,6 +67,10 @@ impl ProfileQuery {
 
 pub fn labels(history: &History, query: &RangeQuery) -> Result<LabelValues, Error> {
     read(history, |snapshot| snapshot.labels(query))
+}
+
+pub fn changes(history: &History, search: &changes::Search, claim: &Claim) -> Result<changes::Report, Error> {
+    read(history, |snapshot| search.run(snapshot, LimitScale::of(claim.bytes() as u64)))
 }
 
 fn read<T>(history: &History, question: impl FnOnce(&Snapshot) -> Result<T, history::Error>) -> Result<T, Error> {

@@ -8,7 +8,7 @@ use super::Error;
 use crate::{history::SECOND, profile::Profile, quantity};
 
 /// The length of a range whose start is not given.
-const DEFAULT_RANGE_NANOS: i64 = 3600 * SECOND;
+pub const DEFAULT_RANGE_NANOS: i64 = 3600 * SECOND;
 
 pub fn now_nanos() -> i64 {
     clamp(Timestamp::now().as_nanosecond())
@@ -19,10 +19,10 @@ pub fn moment(text: &str, now_nanos: i64) -> Result<i64, String> {
         .ok_or_else(|| format!("{text:?} is not a time; use 2026-01-31T03:12:00Z, Unix seconds, now or now-15m"))
 }
 
-/// `to` defaults to now, and `from` to an hour before `to`.
-pub fn range(from: Option<i64>, to: Option<i64>, now_nanos: i64) -> Result<Range<i64>, Error> {
+/// `to` defaults to now, and `from` to `default_nanos` before `to`.
+pub fn range(from: Option<i64>, to: Option<i64>, now_nanos: i64, default_nanos: i64) -> Result<Range<i64>, Error> {
     let to = to.unwrap_or(now_nanos);
-    checked("from", from.unwrap_or(to.saturating_sub(DEFAULT_RANGE_NANOS))..to)
+    checked("from", from.unwrap_or(to.saturating_sub(default_nanos))..to)
 }
 
 /// Refuses a range that runs backward, and widens an empty one so that it holds its moment.

@@ -1,28 +1,35 @@
-//! Writing an answer in a format, within the memory that is available.
+//! Preparing an answer for a format, within the memory that is available.
 
-use std::io::Write;
-
-use anyhow::Result;
-
-use super::{Answer, time};
+use super::{Answer, Error, time};
 use crate::{
     export,
     memory::headroom::{self, Claim},
-    profile::{self, BytesPerItem, Detail, Format, Profile, Style},
+    profile::{BytesPerItem, Detail, Format, Frames, Profile, RowChoice, Style},
 };
 
 /// How an answer is written.
 pub struct View {
     pub format: Format,
     pub detail: Detail,
+    pub frames: Frames,
+    /// The name of the value to show, if it is not the type's default.
+    pub sample_type: Option<String>,
+    pub rows: RowChoice,
+    pub max_rows: Option<usize>,
+    /// See [`Style::binary`].
+    pub binary: Option<String>,
     pub is_for_pyroscope: bool,
 }
 
 impl View {
     /// Shortens the answers until two thirds of the claim are enough to write them. The rest is for the output.
-    pub fn prepare<const N: usize>(&self, mut answers: [Answer; N], claim: &Claim) -> [Answer; N] {
+    pub fn prepare<const N: usize>(&self, mut answers: [Answer; N], claim: &Claim) -> Result<[Answer; N], Error> {
         let max_bytes = claim.bytes() / 3 * 2 / N;
         for answer in &mut answers {
+            if let Some(name) = &self.sample_type {
+                answer.profile.choose_value(name).map_err(|cause| Error::invalid("sample_type", cause))?;
+            }
+            answer.profile = std::mem::take(&mut answer.profile).with_frames(self.frames);
             if let Some(shortened) = answer.profile.shortened_to(BytesPerItem::of(self.format, self.detail), max_bytes)
             {
                 (answer.profile, answer.was_memory_limited) = (shortened, true);
@@ -34,23 +41,15 @@ impl View {
         if answers.iter().any(|answer| answer.was_memory_limited) {
             headroom::count_dropped_detail("answer");
         }
-        answers
+        Ok(answers)
     }
 
-    pub fn write(&self, profile: &Profile, out: &mut dyn Write) -> Result<()> {
-        profile::write(profile, self.format, &self.style(title(profile)), out)
+    /// For `profiles`, of which a second is the base.
+    pub fn style(&self, profiles: &[&Profile]) -> Result<Style, Error> {
+        let parameter = if matches!(self.rows, RowChoice::Label(_)) { "by" } else { "callers" };
+        let rows =
+            self.rows.rows(profiles, self.detail).map_err(|cause| Error::invalid(parameter, cause.to_string()))?;
+        let title = Vec::from_iter(profiles.iter().map(|profile| time::ends(profile).join(" to "))).join(" against ");
+        Ok(Style { detail: self.detail, title, max_rows: self.max_rows, rows, binary: self.binary.clone() })
     }
-
-    pub fn write_diff(&self, base: &Profile, new: &Profile, out: &mut dyn Write) -> Result<()> {
-        let style = self.style(format!("{} against {}", title(new), title(base)));
-        profile::write_diff(base, new, self.format, &style, out)
-    }
-
-    fn style(&self, title: String) -> Style {
-        Style { detail: self.detail, title, ..Style::default() }
-    }
-}
-
-fn title(profile: &Profile) -> String {
-    time::ends(profile).join(" to ")
 }

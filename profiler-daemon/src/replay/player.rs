@@ -147,7 +147,7 @@ impl Replay {
             Request::ReadMemory { walker, question, .. } => {
                 Some(Reply::Memory((HELPER_HOOKS.read)(*walker, question, &self.memory)))
             }
-            Request::Snapshot { .. } | Request::PdbLines { .. } => None,
+            Request::Snapshot { .. } | Request::PdbLines { .. } | Request::ProgramName { .. } | Request::ProcessContext { .. } => None,
             Request::Release { .. } | Request::HoldJitFiles(_) | Request::ReleaseJitFiles { .. } => Some(Reply::Done),
         }
     }

@@ -13,12 +13,13 @@ use smallvec::SmallVec;
 use super::{
     interface::{Instance, MappedBinary, Naming, Role, Runtime, Stepping},
     merge::{MergedFrame, Merger},
+    request_labels::RequestLabels,
     services::{HelperCall, RuntimeMetrics, Services},
 };
 use crate::{
     clock::Time,
     process::{Backing, Mapping, Process, Shared},
-    profile::Text,
+    profile::{Labels, Text},
     sampler::RawSample,
     symbols::{Code, ProcTable},
     unwind::MachineFrame,
@@ -33,6 +34,8 @@ pub struct Runtimes {
     registry: &'static [&'static dyn Runtime],
     /// The walker for generated code that no instance claims.
     fallback: Option<WalkerId>,
+    /// The walkers that follow a chain of frames.
+    interpreters: WalkerSet,
     /// By the process's ID.
     processes: HashMap<u64, Attached>,
     /// The walkers of all runtimes that have been attached so far.
@@ -81,8 +84,10 @@ impl Claims {
 
 impl Runtimes {
     pub fn new(registry: &'static [&'static dyn Runtime], metrics: RuntimeMetrics) -> Self {
+        let interpreters = registry.iter().filter(|runtime| runtime.walker().has_chain && runtime.has_frames());
         Self {
             registry,
+            interpreters: WalkerSet(interpreters.fold(0, |set, runtime| set | 1 << runtime.walker().id)),
             fallback: registry.iter().find(|runtime| runtime.takes_unclaimed_code()).map(|runtime| runtime.walker().id),
             processes: HashMap::default(),
             walkers_in_use: WalkerSet::default(),
@@ -101,6 +106,14 @@ impl Runtimes {
     pub fn walkers_in_use(&self) -> impl Iterator<Item = Walker> {
         let walkers = self.registry.iter().map(|runtime| runtime.walker()).chain([Walker::ALL]);
         walkers.filter(|walker| self.walkers_in_use.contains(walker.id))
+    }
+
+    pub fn may_be_in_unsampled(&self, mapping: &Mapping) -> bool {
+        self.registry.iter().any(|runtime| runtime.may_be_in_unsampled(mapping))
+    }
+
+    pub fn has_interpreters(&self) -> bool {
+        self.walkers_in_use.0 & self.interpreters.0 != 0
     }
 
     /// The requests that instances have made since the last call.
@@ -212,10 +225,9 @@ impl Runtimes {
         self.instances(process).map(|(walker, instance)| (*walker, instance.walker_settings()))
     }
 
-    /// The walkers of the process that follow a chain.
+    /// The walkers of the process that follow a chain of frames.
     pub fn chain_walkers(&self, process: &Process) -> WalkerSet {
-        let with_chain = self.instances(process).filter(|(walker, _)| walker.has_chain);
-        WalkerSet(with_chain.fold(0, |set, (walker, _)| set | 1 << walker.id))
+        WalkerSet(self.instances(process).fold(0, |set, (walker, _)| set | 1 << walker.id) & self.interpreters.0)
     }
 
     /// For putting an [`Inquiry`](super::Inquiry) about `process` to the reader.
@@ -293,7 +305,8 @@ impl Runtimes {
             runtime: frame.runtime,
         }));
         let instances = self.processes.get(&process.id).into_iter().flat_map(|attached| &attached.instances);
-        for (walker, instance) in instances.filter(|(it, _)| it.has_chain && sample.header.walkers.contains(it.id)) {
+        let with_chain = WalkerSet(sample.header.walkers.0 & self.interpreters.0);
+        for (walker, instance) in instances.filter(|(it, _)| with_chain.contains(it.id)) {
             self.roles.clear();
             self.roles.extend(stack.iter().map(|frame| match (frame.runtime, frame.machine_index) {
                 (Some(own), Some(index)) if own == (walker.id, RuntimeFrame::at(machine[index].address)) => {
@@ -353,6 +366,15 @@ impl Runtimes {
     pub fn thread_name(&self, process: &Process, sample: &RawSample) -> Option<Text> {
         let walkers = Some(sample.header.walkers).filter(|walkers| !walkers.is_empty())?;
         self.instances(process).filter(|(it, _)| walkers.contains(it.id)).find_map(|(_, it)| it.thread_name(sample))
+    }
+
+    /// The labels that the program has set for the sampled request, if any. None has a name among `process_labels`.
+    pub fn request_labels(&self, process: &Process, sample: &RawSample, process_labels: &Labels) -> Option<Rc<Labels>> {
+        let walkers = Some(sample.header.walkers).filter(|walkers| !walkers.is_empty())?;
+        let mut labels = RequestLabels::beside(process_labels);
+        let writers = self.instances(process).filter(|(it, _)| walkers.contains(it.id));
+        writers.for_each(|(_, instance)| instance.request_labels(sample.items, &mut labels));
+        labels.finish().map(Rc::new)
     }
 
     /// For when a profile has all its samples.

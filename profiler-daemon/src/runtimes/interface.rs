@@ -8,12 +8,13 @@ use profiler_common::{
     walker::{RuntimeFrame, Step, Walker},
 };
 
-use super::blocked::FollowChain;
 pub use super::services::Services;
+use super::{blocked::FollowChain, request_labels::RequestLabels};
 use crate::{
     binary::Image,
     clock::Time,
     helper::{Encoded, Failure, ProcessMemory},
+    process::Mapping,
     profile::{FrameKind, Line, RuntimeName, Text},
     sampler::RawSample,
 };
@@ -25,6 +26,16 @@ pub trait Runtime: Sync {
     /// Whether a mapped file of this name is worth opening before a stack leads there, to attach sooner.
     fn is_likely_file(&self, _file_name: &[u8]) -> bool {
         false
+    }
+
+    /// Whether a file that no sample has hit is worth opening, once its process is busy.
+    fn may_be_in_unsampled(&self, _mapping: &Mapping) -> bool {
+        false
+    }
+
+    /// False if its walker adds only the labels of a request.
+    fn has_frames(&self) -> bool {
+        true
     }
 
     /// Whether it walks and names the generated code that no other runtime claims.
@@ -104,6 +115,9 @@ pub trait Instance {
     fn thread_name(&self, _sample: &RawSample) -> Option<Text> {
         None
     }
+
+    /// Adds the labels that the program has set for the request which the sampled thread was serving.
+    fn request_labels(&self, _items: Items, _labels: &mut RequestLabels) {}
 
     /// Sees each sample in which its walker wrote items, in order of arrival. Naming may come later, or never.
     fn observe(&mut self, _items: Items, _time: Time) {}

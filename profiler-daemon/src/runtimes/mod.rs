@@ -12,11 +12,13 @@ mod jit;
 mod late_names;
 mod merge;
 mod registry;
+mod request_labels;
 mod services;
 
 mod beam;
 mod dotnet;
 pub mod go;
+mod go_labels;
 mod hotspot;
 mod lua;
 mod luajit;
@@ -25,6 +27,7 @@ mod perl;
 mod php;
 mod python;
 mod ruby;
+mod thread_context;
 mod v8;
 
 pub use self::{

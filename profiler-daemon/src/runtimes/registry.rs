@@ -17,6 +17,8 @@ pub static RUNTIMES: &[&dyn Runtime] = &[
     &Walked::<super::beam::Beam>::RUNTIME,
     &Interpreted::<super::lua::Lua>::RUNTIME,
     &Interpreted::<super::luajit::LuaJit>::RUNTIME,
+    &super::go_labels::GoLabels,
+    &super::thread_context::ThreadContext,
 ];
 
 pub const HELPER_HOOKS: RuntimeHooks = RuntimeHooks {

@@ -6,9 +6,14 @@ use foldhash::HashMap;
 
 use super::file::Code;
 use crate::{
+    clock::Time,
     process::{Process, Shared},
     profile::Labels,
 };
+
+/// Milestones are the powers of two from the first on, and the multiples of the stride.
+const FIRST_MILESTONE: u64 = 16;
+const MILESTONE_STRIDE: u64 = 1024;
 
 pub struct ProcTable {
     pub process: Shared<Process>,
@@ -19,6 +24,9 @@ pub struct ProcTable {
     pub has_unpublished_code: bool,
     /// Whether `code` has gained a file with a runtime since runtimes were last attached.
     pub has_unattached_runtime: bool,
+    samples: u64,
+    /// The time of the latest sample that is a milestone.
+    milestone: Option<Time>,
 }
 
 /// A process's labels, and what they were worked out from.
@@ -28,6 +36,8 @@ pub struct ProcessLabels {
     pub comm: [u8; 16],
     pub cgroup_id: u64,
     pub had_exe: bool,
+    /// Whether `service` is a guess, because the program's name could not be read.
+    pub lacks_program_name: bool,
     pub round: u64,
 }
 
@@ -39,7 +49,23 @@ impl ProcTable {
             labels: None,
             has_unpublished_code: true,
             has_unattached_runtime: false,
+            samples: 0,
+            milestone: None,
         }
+    }
+
+    pub fn count_sample(&mut self, time: Time) {
+        self.samples += 1;
+        if self.samples >= FIRST_MILESTONE && self.samples.is_power_of_two()
+            || self.samples.is_multiple_of(MILESTONE_STRIDE)
+        {
+            self.milestone = Some(time);
+        }
+    }
+
+    /// Whether the sample at `time` is one of the few that may cause work which a brief process is not worth.
+    pub fn is_milestone(&self, time: Time) -> bool {
+        self.milestone == Some(time)
     }
 
     pub(super) fn insert(&mut self, mapping_id: u64, code: Code) {

@@ -41,7 +41,7 @@ impl Resolver {
     }
 
     /// Returns whichever of `container`, `container_id`, `namespace`, `pod`, `service` and `systemd_unit` are known, in
-    /// that order. If `service` is missing, the caller uses the executable's name. A later call may find more.
+    /// that order. If `service` is missing, the caller uses the program's name. A later call may find more.
     pub fn labels(&mut self, workload: &Workload) -> Vec<(Text, Text)> {
         self.labels_at(workload, Instant::now())
     }

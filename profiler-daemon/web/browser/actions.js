@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 
 /** @import { Page } from "playwright-core" */
 
-/** @type {{url: string, token: string, start: number, release: number, end: number, markupFunction: string, markupComm: string}} */
+/** @type {{url: string, token: string, start: number, release: number, end: number, markupFunction: string, markupComm: string, service: string, slower: string}} */
 export const given = JSON.parse(process.argv[3]);
 
 /** @param {Page} page */

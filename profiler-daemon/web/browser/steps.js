@@ -7,6 +7,7 @@ import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 
 import { click, download, drag, given, listed, pointAt, settled } from "./actions.js";
+import { openChange } from "./changes.js";
 import { FIGURE_STEPS } from "./figures.js";
 import { withPage } from "./session.js";
 
@@ -150,6 +151,8 @@ if (process.argv[2] === "signIn") {
   await withPage(given.url, signIn);
 } else if (process.argv[2] === "findLeak") {
   await withPage(given.url, findLeak);
+} else if (process.argv[2] === "openChange") {
+  await withPage(given.url, openChange);
 } else if (process.argv[2] === "checkFigures") {
   await withPage(given.url, async (page) => {
     for (const step of FIGURE_STEPS) await step(page);

@@ -27,9 +27,9 @@ export function apiUrl(path, parameters) {
  * @param {Record<string, string>} overrides Of its parameters.
  */
 export function profileUrl(format, overrides = {}) {
-  const { type, match, base_from, base_to } = state;
+  const { type, match, frames, base_from, base_to } = state;
   const range = state.from === LAST_ROUND ? {} : { from: state.from || state.since, to: state.to || state.until };
-  const query = { format, type, match, from: "", to: "", ...range };
+  const query = { format, type, match, frames, from: "", to: "", ...range };
   if (!base_from) return apiUrl("api/v1/profile", { ...query, ...overrides });
   return apiUrl("api/v1/diff", { ...query, base_from, base_to, base_match: state.base_match || match, ...overrides });
 }

@@ -14,6 +14,7 @@ const SHORTCUTS = [
   ["g", "Go to the flame graph", () => byId("flame").focus()],
   ["l", "Go to the list of functions", () => byId("top").querySelector("tbody")?.querySelector("tr")?.focus()],
   ["i", "Top down or bottom up", invert],
+  ["u", "The program's own code, or all frames", pressing("frames")],
   ["c", "Compare with a baseline", pressing("compare")],
   ["r", "Refresh", pressing("refresh")],
   ["d", "Light or dark", pressing("theme")],

@@ -5,6 +5,7 @@ import { Metrics } from "./metrics.js";
 import { LAST_ROUND, state, update } from "./state.js";
 
 /** @import { CacheDump } from "./health.js" */
+/** @import { Change } from "./marks.js" */
 /** @import { JsonProfile } from "./profile.js" */
 /** @import { Steps } from "./timeline-chart.js" */
 
@@ -12,6 +13,7 @@ const RETRY_MILLISECONDS = 3000;
 
 export class LiveData {
   #onChange;
+  #areChangesCurrent = false;
 
   /** @param {() => void} onChange */
   constructor(onChange) {
@@ -22,6 +24,8 @@ export class LiveData {
     this.profile = new Resource(asJson, () => this.#onProfile());
     /** @type {Resource<Steps>} */
     this.timeline = new Resource(asJson, onChange);
+    /** @type {Resource<{changes: Change[]}>} */
+    this.changes = new Resource(asJson, onChange);
     /** @type {Resource<{labels: Record<string, string[]>}>} */
     this.labels = new Resource(asJson, onChange);
     /** @type {Resource<CacheDump>} */
@@ -41,7 +45,17 @@ export class LiveData {
       this.metrics.expire();
       this.caches.expire();
       this.timeline.want(apiUrl("api/v1/timeline", { type, match, from, to, group_by }));
+      // The daemon answers one request at a time, and this one may take longest.
+      this.#areChangesCurrent = !this.timeline.loading && !this.profile.loading && this.timeline.value !== undefined;
+      if (this.#areChangesCurrent)
+        this.changes.want(apiUrl("api/v1/changes", { type: type || "cpu", match, from, to }));
     }
+  }
+
+  /** None while those that are loaded belong to another timeline. */
+  shownChanges() {
+    const changes = this.#areChangesCurrent && !this.changes.loading ? this.changes.value?.changes : undefined;
+    return changes?.length ? changes : undefined;
   }
 
   wantLabels() {
@@ -49,7 +63,8 @@ export class LiveData {
   }
 
   refresh() {
-    for (const resource of [this.profile, this.timeline, this.labels, this.metrics, this.caches]) resource.expire();
+    for (const resource of [this.profile, this.timeline, this.changes, this.labels, this.metrics, this.caches])
+      resource.expire();
     this.#onChange();
   }
 

@@ -72,7 +72,7 @@ function renderParts() {
   queryBar.show();
   labelPicker.show(profile, live?.labels.value?.labels);
   byId("timeline").hidden = isHealth;
-  if (live && !isHealth) timeline.show(live.timeline.value, live.timeline.error, labelNames);
+  if (live && !isHealth) timeline.show(live.timeline.value, live.timeline.error, labelNames, live.shownChanges());
   renderSummary(isHealth ? undefined : profile);
 
   const failure = error ?? live?.profile.error;

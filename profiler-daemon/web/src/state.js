@@ -23,6 +23,8 @@ const DEFAULTS = {
   group: "service",
   split: "comm",
   value: "",
+  /** `user` folds a runtime's internals into the functions that ran them. */
+  frames: "",
   /** `up` starts from the leaves. */
   direction: "",
   search: "",

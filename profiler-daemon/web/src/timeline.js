@@ -1,6 +1,7 @@
 // The timeline's panel, on which ranges are dragged, moved and resized.
 
 import { byId, el, fill, muted, offer, swatch, typedById } from "./dom.js";
+import { marksFor } from "./marks.js";
 import { memo } from "./memo.js";
 import { chosenSpan, spanChanges, zoomedOut } from "./ranges.js";
 import { withMatcher } from "./selector.js";
@@ -10,9 +11,10 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 import { profileTypes } from "./types.js";
 import { amount } from "./units.js";
 
+/** @import { Change } from "./marks.js" */
 /** @import { Side } from "./ranges.js" */
 /** @import { Span } from "./time.js" */
-/** @import { OomKill, Steps } from "./timeline-chart.js" */
+/** @import { Steps } from "./timeline-chart.js" */
 
 /** @type {Side[]} */
 const SIDES = ["baseline", "current"];
@@ -54,13 +56,18 @@ export class Timeline {
     byId("widen").onclick = () => update(zoomedOut());
   }
 
-  /** @param {Steps | undefined} steps @param {Error | undefined} error @param {string[]} labelNames */
-  show(steps, error, labelNames) {
+  /**
+   * @param {Steps | undefined} steps
+   * @param {Error | undefined} error
+   * @param {string[]} labelNames
+   * @param {Change[] | undefined} changes
+   */
+  show(steps, error, labelNames, changes) {
     const options = profileTypes.map(({ name, title }, index) => el("option", { value: index ? name : "" }, title));
     if (this.#type.length !== options.length) fill(this.#type, ...options);
     this.#type.value = state.type === profileTypes[0]?.name ? "" : state.type;
     offer(this.#group, labelNames, state.group);
-    this.#draw(steps, error);
+    this.#draw(steps, error, changes);
     this.#placeBands();
     byId("narrow").hidden = !chosenSpan("current");
     byId("widen").hidden = !steps;
@@ -68,8 +75,8 @@ export class Timeline {
     byId("timeline-hint").textContent = this.#chart ? hint : "";
   }
 
-  /** @param {Steps | undefined} steps @param {Error | undefined} error */
-  #redraw(steps, error) {
+  /** @param {Steps | undefined} steps @param {Error | undefined} error @param {Change[] | undefined} changes */
+  #redraw(steps, error, changes) {
     // A daemon that started a minute ago fills the first chart. A range that the user asked for is shown whole.
     const chart = steps && new Chart(steps, state.since === DEFAULT_SINCE);
     this.#chart = chart?.isEmpty ? undefined : chart;
@@ -78,8 +85,8 @@ export class Timeline {
       return fill(this.#plot, el("p", {}, error?.message ?? (steps && "Nothing was recorded in this time.")));
     }
     const mostTicks = this.#plot.clientWidth / PIXELS_A_TICK || 8;
-    const kills = this.#chart.steps.oom_kills.map(newKillMark.bind(undefined, this.#chart));
-    fill(this.#plot, ...this.#chart.draw(mostTicks), this.#bands.baseline, this.#bands.current, ...kills);
+    const marks = marksFor(this.#chart, changes ?? []);
+    fill(this.#plot, ...this.#chart.draw(mostTicks), this.#bands.baseline, this.#bands.current, ...marks);
     const entries = this.#chart.series.map(({ name, color, isRest }) => {
       if (isRest) return el("span", {}, swatch(color), name);
       const onclick = () =>
@@ -154,25 +161,6 @@ export class Timeline {
     const moved = { from: start, to: event.shiftKey ? span.to : span.to + sign * stride };
     if (moved.from < moved.to && moved.to > from && moved.from < to) update(spanChanges("current", moved), "replace");
   }
-}
-
-/** It opens the process's last memory profile. @param {Chart} chart @param {OomKill} kill */
-function newKillMark(chart, { time, service, type }) {
-  const title = `${service} was killed for lack of memory`;
-  const match = withMatcher("", { name: "oom_kill", operator: "=", value: time });
-  return el(
-    "button",
-    {
-      className: "kill",
-      title,
-      ariaLabel: title,
-      style: `left: ${100 * chart.share(Date.parse(time) / 1000)}%`,
-      // The plot would start a drag.
-      onpointerdown: (/** @type {PointerEvent} */ event) => event.stopPropagation(),
-      onclick: () => update({ type, value: "", match, from: time, to: time, base_from: "", base_to: "" }),
-    },
-    "OOM",
-  );
 }
 
 /** Its label moves it, and its edges resize it. @param {Side} side */

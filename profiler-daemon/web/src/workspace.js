@@ -70,6 +70,7 @@ export class Workspace {
     };
     this.#split.onchange = () => update({ split: this.#split.value, func: "", ...UNZOOMED });
     this.#value.onchange = () => update({ value: this.#value.value });
+    byId("frames").onclick = () => update({ frames: state.frames ? "" : "user", func: "", ...UNZOOMED });
     onPress(byId("direction"), (direction) => update({ direction, func: "", ...UNZOOMED }));
   }
 
@@ -87,6 +88,7 @@ export class Workspace {
     if (this.#search.value !== state.search) this.#search.value = state.search;
     this.#showChoices(profile, state.split);
     press(byId("direction"), func ? "neither" : state.direction);
+    byId("frames").ariaPressed = String(state.frames === "user");
     showMatched(profile, matches && this.#hits);
     showFocus(profile, zoomed, func);
     this.#showLegend(profile, dark);

@@ -7,6 +7,7 @@ mod steering;
 
 pub mod beam;
 pub mod dotnet;
+pub mod go_labels;
 pub mod hotspot;
 pub mod lua;
 pub mod luajit;
@@ -16,6 +17,7 @@ pub mod perl;
 pub mod php;
 pub mod python;
 pub mod ruby;
+pub mod thread_context;
 pub mod v8;
 
 /// The walkers that serve a process of any runtime, as the bits of a `WalkerSet`.
@@ -41,6 +43,8 @@ macro_rules! for_each_walker {
         $apply!(beam, Beam);
         $apply!(lua, Lua);
         $apply!(luajit, LuaJit);
+        $apply!(go_labels, GoLabels);
+        $apply!(thread_context, ThreadContext);
     };
 }
 pub(crate) use for_each_walker;

@@ -155,6 +155,30 @@ fn every_exporter_carries_what_the_daemon_serves() {
 }
 
 #[test]
+fn a_span_reaches_otlp_as_a_link_and_makes_no_series() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    scratch.sh("cc -O2 -w -rdynamic $PROGRAMS/requests/spans.c -o app");
+    let receiver = Receiver::start(&scratch, port);
+    let daemon = Daemon::builder(&scratch).config(&both(port)).start();
+    daemon.sh("./app 1000");
+    let samples = served(&daemon).of("app").total();
+    wait_until("the samples", || PROTOCOLS.iter().all(|it| receiver.stacks(it).of("app").total() >= samples));
+
+    let [pushed, exported] = PROTOCOLS.map(|protocol| receiver.profiles(protocol));
+    let of_samples = exported.iter().flat_map(|profile| profile["sample_labels"].as_array().unwrap());
+    let links: BTreeSet<_> =
+        of_samples.filter_map(|it| Some((it["link"].as_str()?, it["http_route"].as_str()))).collect();
+    assert!(links.contains(&("ca000000000000000000000000000001/a000000000000001", Some("/cart"))), "{links:?}");
+    assert!(links.contains(&("5e000000000000000000000000000002/b000000000000002", None)), "{links:?}");
+    let resources: Vec<_> = exported.iter().map(|profile| profile["labels"].clone()).collect();
+    for series in [Value::from(pushed).to_string(), Value::from(resources).to_string(), daemon.metrics().text] {
+        assert!(!["trace_id", "span_id", "http_route"].iter().any(|name| series.contains(name)), "{series}");
+    }
+    let in_history = daemon.profile(r#"from=now-1h&match={span_id="b000000000000002"}"#);
+    in_history.assert_share("rank_results", 0.95);
+}
+
+#[test]
 fn nothing_is_lost_while_the_receiver_is_down_for_ten_rounds() {
     let (scratch, port) = (scratch_with_app(), free_port());
     let daemon = Daemon::builder(&scratch).args(&["--interval", "500ms"]).config(&both(port)).start();

@@ -2,6 +2,7 @@
 
 mod access;
 mod caches;
+mod changes;
 mod debuginfod;
 mod export;
 mod faults;
@@ -9,4 +10,5 @@ mod history;
 mod monitoring;
 mod page;
 mod run;
+mod terminal;
 mod time;

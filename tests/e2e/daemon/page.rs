@@ -1,20 +1,12 @@
 //! The web page in headless Chromium, against a live daemon. The steps are in `profiler-daemon/web/browser/steps.js`.
 
-use profiler_tests::{Cgroup, Daemon, Outcome, Scratch, repository, try_get, unix_seconds};
-use serde_json::{Value, json};
+use profiler_tests::{Cgroup, Daemon, Scratch, browse, try_get, unix_seconds};
+use serde_json::json;
 
 /// A function's name, and a process's, that would run if they became markup.
 const MARKUP_FUNCTION: &str = "</script><script>alert(1)</script>";
 const MARKUP_COMM: &str = "<img src=x>";
 const LONG_FUNCTION: &str = "acme::storage::replication::journal::TransactionCoordinator::commit_prepared";
-
-#[track_caller]
-fn browse(scratch: &Scratch, scenario: &str, given: &Value) {
-    let mut node = scratch.command("node");
-    node.arg(repository().join("profiler-daemon/web/browser/steps.js")).arg(scenario).arg(given.to_string());
-    let Outcome { status, stdout, stderr } = Outcome::of(&mut node);
-    assert!(status.success(), "{scenario} ended with {status}\n{stdout}{stderr}");
-}
 
 #[test]
 fn a_regression_is_found_and_names_stay_text() {

@@ -6,6 +6,7 @@ mod damaged;
 mod debug_files;
 mod demangling;
 mod dwarf_oracle;
+mod gate;
 mod gperftools;
 mod report;
 mod symbolize;

@@ -45,6 +45,29 @@ fn in_java() {
 }
 
 #[test]
+fn with_user_frames_a_python_function_has_the_time_of_its_builtins() {
+    let scratch = Scratch::new();
+    scratch.write("rank.py", "def rank():\n    sorted(range(100_000), key=str)\nfor _ in range(100):\n    rank()\n");
+    let script = "/usr/bin/python3 rank.py";
+    let (leaf, whole) = (r"rank \(.*rank.py\) > $", r"^ > <module> .* > rank \(.*rank.py\) > $");
+    assert!(scratch.record(&[], script).share(leaf) < 0.2);
+    scratch.record(&["--frames", "user"], script).holding("rank .*").assert_share(whole, 0.99);
+}
+
+#[test]
+fn a_rebuilt_stripped_program_passes_the_gate_until_it_gets_slower() {
+    let scratch = Scratch::new();
+    scratch.sh("for level in 1 2; do
+            cc -O$level -w -s $PROGRAMS/chain.c -o app; $PROFILER record -F 499 -o $level.pb.gz -- ./app 500
+        done
+        $PROFILER record -F 499 -o slow.pb.gz -- ./app 1500");
+    let compare = |new| scratch.try_sh(&format!("$PROFILER report --base 1.pb.gz {new} --fail-above 50%"));
+    compare("2.pb.gz").assert_failure(0, &["app was rebuilt, so its functions without symbols cannot be matched"]);
+    assert!(!compare("2.pb.gz").stdout.contains("app+0x"));
+    compare("slow.pb.gz").assert_failure(3, &["app+[unmatched] grew by"]);
+}
+
+#[test]
 fn a_terminal_gets_the_top_table_and_a_pipe_folded_stacks() {
     let scratch = Scratch::new();
     scratch.sh("cc -O2 -w $PROGRAMS/chain.c -o app");

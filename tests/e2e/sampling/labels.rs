@@ -122,6 +122,42 @@ fn static_labels_are_added_and_arguments_and_environment_are_not_exposed() {
 }
 
 #[test]
+fn a_service_has_the_name_that_it_was_started_by_or_that_of_its_script() {
+    let scratch = programs("redis-check-rdb");
+    scratch.sh(r#"for name in redis-server cache-with-a-long-name early; do ln -s redis-check-rdb $name; done
+        echo 'sum(range(15_000_000))' | tee report.py > nightly.py
+        { echo '#!/usr/bin/env python3'; cat report.py; } > billing; chmod +x billing
+        echo '$0 = "secret title"; $sum += $_ for 1..5e6' > retitled.pl
+        echo 'class Till { public static void main(String[] a) { } }' > Till.java
+        javac -J-XX:TieredStopAtLevel=1 Till.java; jar -J-XX:TieredStopAtLevel=1 cfe till.jar Till Till.class"#);
+    let top = Cgroup::in_each_version().remove(0);
+    let (session, namespace) = (top.child("session-1.scope"), Arc::new(Namespace::new()));
+    let early = namespace.spawn(&scratch, &session.script("exec nice ./early 1000000"));
+    let daemon =
+        Daemon::builder(&scratch).namespace(&namespace).config("frequency = 499\ncpu_ceiling_percent = 0").start();
+    assert_labels(&daemon, "early", &[("service", "early")]);
+    drop(early);
+    daemon.sh(&session.script(
+        "export PATH=/usr/bin:$PATH; ./redis-server 100 secret; (exec -a secret ./cache-with-a-long-name 100)
+         python3 -X secret report.py secret; python3 -Bm nightly secret; ./billing secret
+         python3 -c 'sum(range(15_000_000))' secret; perl retitled.pl
+         java -Xshare:off -cp .:secret Till secret; java -Xshare:off -Dkey=secret -jar till.jar secret",
+    ));
+    daemon.wait_rounds(2);
+    let labels = daemon.get("/api/v1/labels").ok().json()["labels"]["service"].clone();
+    let services: Vec<_> = labels.as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
+    for name in
+        ["redis-server", "cache-with-a-long-name", "report.py", "nightly", "billing", "python3", "Till", "till.jar"]
+    {
+        assert!(services.contains(&name), "no {name} in {services:?}");
+    }
+    assert!(services.contains(&"retitled.pl") || services.contains(&"perl"), "{services:?}");
+    assert!(!services.iter().any(|name| name.contains("secret")), "{services:?}");
+    let of_script = daemon.profile(r#"from=now-1h&match={service=~"python.*"}"#);
+    of_script.assert_absent(".*(report.py|nightly.py|billing).*");
+}
+
+#[test]
 fn selectors_choose_the_processes_until_a_reload() {
     let scratch = programs("app_kept app_dropped unlisted");
     let config = r#"include = ['{comm=~"app_.*"}']

@@ -18,9 +18,11 @@ mod node;
 mod off_cpu;
 #[cfg(feature = "full")]
 mod oracle;
+mod pgo;
 mod pprof;
 mod python;
 mod record;
+mod requests;
 mod sandbox;
 #[cfg(feature = "full")]
 mod soak;

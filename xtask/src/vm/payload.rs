@@ -21,6 +21,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("leak", "memory/leak.c"),
     ("jit", "runtimes/jit.c -fno-omit-frame-pointer"),
     ("shapes", "shapes.c -fomit-frame-pointer"),
+    ("spans", "requests/spans.c -pthread -rdynamic"),
     ("stripped", "chain.c -g -DHOT=hot_stripped"),
     ("switches", "switches.c -fomit-frame-pointer"),
     ("tall", "tall.c -fomit-frame-pointer -fno-stack-clash-protection"),
@@ -59,9 +60,11 @@ pub fn initramfs(
         command(&format!("{}-linux-gnu-objcopy {step}", machine.name)).current_dir(&guest).run()?;
     }
     install::go()?;
-    let mut go = command("go build -ldflags=-s -o");
-    go.arg(guest.join("goleak")).arg(sources.join("memory/goleak/main.go")).env("GOARCH", machine.debian);
-    go.env("CGO_ENABLED", "0").env("GOCACHE", target("go-cache")).run()?;
+    for (name, folder) in [("goleak", "memory"), ("goserver", "requests")] {
+        let mut go = command("go build -ldflags=-s -o");
+        go.arg(guest.join(name)).arg(sources.join(folder).join(name).join("main.go")).env("GOARCH", machine.debian);
+        go.env("CGO_ENABLED", "0").env("GOCACHE", target("go-cache")).run()?;
+    }
     if with_runtimes {
         add_managed_programs(machine, &guest)?;
     }

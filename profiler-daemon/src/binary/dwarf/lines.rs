@@ -16,6 +16,7 @@ pub struct SourceLocation {
     pub file: u64,
     /// 0 for code that the compiler ties to no line.
     pub line: u32,
+    pub discriminator: u32,
 }
 
 /// The indexes of those `sorted` addresses that lie in `range`.
@@ -49,7 +50,8 @@ pub fn locations(unit: Unit, addresses: &[u64], code_start: u64) -> Vec<Option<S
             }
         };
         let line = row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0);
-        sequence = (!row.end_sequence()).then_some((next, SourceLocation { file: row.file_index(), line }));
+        let location = SourceLocation { file: row.file_index(), line, discriminator: row.discriminator() as u32 };
+        sequence = (!row.end_sequence()).then_some((next, location));
     }
     locations
 }

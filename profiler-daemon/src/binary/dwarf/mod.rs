@@ -21,7 +21,7 @@ use super::{Error, Files, Image};
 use crate::profile::Line;
 use index::UnitIndex;
 use lines::{FileNames, SourceLocation};
-use origins::{Origins, UnitStarts};
+use origins::{Declaration, Origins, UnitStarts};
 use sections::{Reader, Sections, Unit};
 use split::SplitFiles;
 
@@ -160,25 +160,31 @@ fn frames<'a>(
         if scope.is_none() && (line_unit.dwo_id.is_some() || location.is_none()) {
             return None;
         }
-        let mut locate = |name: Option<Line>, location: Option<SourceLocation>, texts: &mut Texts| {
-            let file =
-                location.and_then(|location| file_names.get(location.file, texts)).unwrap_or_else(|| texts.unknown());
-            let (function, system_name) =
-                name.map_or_else(|| (texts.unknown(), texts.unknown()), |it| (it.function, it.system_name));
-            Line { function, system_name, file, line: location.map_or(0, |location| location.line) }
+        let mut locate = |function: Line, location: Option<SourceLocation>, texts: &mut Texts| {
+            let Some(SourceLocation { file, line, discriminator }) = location else { return function };
+            Line {
+                file: file_names.get(file, texts).unwrap_or_else(|| texts.unknown()),
+                line,
+                discriminator,
+                ..function
+            }
+        };
+        let mut function_at = |entry, texts: &mut Texts| {
+            let Declaration { name, line } = origins.declaration(unit, entry);
+            Some(Line { start_line: line.unwrap_or(0), ..texts.function(name?)? })
         };
         let mut inlined = Vec::new();
         let mut scope = scope.as_deref();
         while let Some((call, caller)) = scope.and_then(|call| Some((call, call.caller.as_deref()?))) {
-            match origins.name(unit, call.entry).and_then(|name| texts.function(name)) {
-                Some(name) => inlined.push(locate(Some(name), location, texts)),
+            match function_at(call.entry, texts) {
+                Some(function) => inlined.push(locate(function, location, texts)),
                 // Dropping only the unnamed frame would show a call that is not in the source, so its callees go too.
                 None => inlined.clear(),
             }
             (scope, location) = (Some(caller), call.call_site);
         }
-        let name = scope.and_then(|function| texts.function(origins.name(unit, function.entry)?));
-        Some(Frames { inlined, outer: locate(name, location, texts) })
+        let function = scope.and_then(|function| function_at(function.entry, texts)).unwrap_or_default();
+        Some(Frames { inlined, outer: locate(function, location, texts) })
     });
     Some(frames.collect())
 }

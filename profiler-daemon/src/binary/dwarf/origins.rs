@@ -1,5 +1,5 @@
-//! Finds a function's name. The entry with the function's addresses rarely has it, and refers to another entry instead,
-//! which may be in another unit (after link-time optimization) or in another file (after dwz).
+//! Finds a function's name and first line. The entry with the function's addresses rarely has them, and refers to
+//! another entry instead, which may be in another unit (after link-time optimization) or in another file (after dwz).
 
 use std::num::NonZeroUsize;
 use std::rc::Rc;
@@ -16,6 +16,14 @@ const MAX_REFERENCES: usize = 8;
 const CACHED_UNITS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 type OwnedUnit<'a> = gimli::Unit<Reader<'a>>;
+
+/// What the source says of a function.
+#[derive(Clone, Copy, Default)]
+pub struct Declaration<'a> {
+    /// The linkage (mangled) name, or else the plain one.
+    pub name: Option<&'a [u8]>,
+    pub line: Option<u32>,
+}
 
 /// The offsets of the units in the main file and in the dwz file, listed when a reference first leaves its unit.
 #[derive(Default)]
@@ -61,8 +69,8 @@ pub struct Origins<'b, 'a> {
     supplement_parser: UnitParser,
     /// The key says whether the unit is in the dwz file, and gives its offset.
     units: LruCache<(bool, usize), Option<Rc<OwnedUnit<'a>>>>,
-    /// The names of entries that were reached from another unit, with the same kind of key.
-    names: HashMap<(bool, usize), Option<&'a [u8]>>,
+    /// Those of entries that were reached from another unit, with the same kind of key.
+    declarations: HashMap<(bool, usize), Option<Declaration<'a>>>,
 }
 
 impl<'b, 'a> Origins<'b, 'a> {
@@ -75,7 +83,7 @@ impl<'b, 'a> Origins<'b, 'a> {
             main_parser,
             supplement_parser,
             units: LruCache::new(CACHED_UNITS),
-            names: HashMap::default(),
+            declarations: HashMap::default(),
         }
     }
 
@@ -84,26 +92,32 @@ impl<'b, 'a> Origins<'b, 'a> {
         self.main_parser.parse(self.dwarf, header)
     }
 
-    /// The linkage (mangled) name of the function at `entry`, or else its plain name.
-    pub fn name(&mut self, unit: Unit<'_, 'a>, entry: UnitOffset) -> Option<&'a [u8]> {
-        self.follow(unit, false, entry, MAX_REFERENCES)
+    pub fn declaration(&mut self, unit: Unit<'_, 'a>, entry: UnitOffset) -> Declaration<'a> {
+        self.follow(unit, false, entry, MAX_REFERENCES).unwrap_or_default()
     }
 
-    fn follow(&mut self, unit: Unit<'_, 'a>, in_supplement: bool, entry: UnitOffset, steps: usize) -> Option<&'a [u8]> {
+    fn follow(
+        &mut self,
+        unit: Unit<'_, 'a>,
+        in_supplement: bool,
+        entry: UnitOffset,
+        steps: usize,
+    ) -> Option<Declaration<'a>> {
         let steps = steps.checked_sub(1)?;
         let mut entries = unit.entries_raw(Some(entry)).ok()?;
         let text = |value| Some(unit.attr_string(value).ok()?.slice());
-        let (mut plain_name, mut reference) = (None, None);
+        let (mut linkage_name, mut plain_name, mut line, mut reference) = (None, None, None, None);
         for &specification in entries.read_abbreviation().ok()??.attributes() {
             let attribute = entries.read_attribute(specification).ok()?;
             match attribute.name() {
-                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => return text(attribute.value()),
+                gimli::DW_AT_linkage_name | gimli::DW_AT_MIPS_linkage_name => linkage_name = text(attribute.value()),
                 gimli::DW_AT_name => plain_name = Some(attribute.value()),
+                gimli::DW_AT_decl_line => line = attribute.udata_value().and_then(|it| it.try_into().ok()),
                 gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => reference = Some(attribute.value()),
                 _ => {}
             }
         }
-        let referred = match reference {
+        let referred = match reference.filter(|_| linkage_name.is_none() || line.is_none()) {
             Some(AttributeValue::UnitRef(entry)) => self.follow(unit, in_supplement, entry, steps),
             Some(AttributeValue::DebugInfoRef(offset)) => match offset.to_unit_offset(&unit.header) {
                 Some(entry) => self.follow(unit, in_supplement, entry, steps),
@@ -112,12 +126,19 @@ impl<'b, 'a> Origins<'b, 'a> {
             Some(AttributeValue::DebugInfoRefSup(offset)) => self.follow_into_unit(true, offset, steps),
             _ => None,
         };
-        referred.or_else(|| text(plain_name?))
+        let referred = referred.unwrap_or_default();
+        let name = linkage_name.or(referred.name).or_else(|| text(plain_name?));
+        Some(Declaration { name, line: line.or(referred.line) })
     }
 
-    fn follow_into_unit(&mut self, in_supplement: bool, offset: DebugInfoOffset, steps: usize) -> Option<&'a [u8]> {
-        if let Some(&name) = self.names.get(&(in_supplement, offset.0)) {
-            return name;
+    fn follow_into_unit(
+        &mut self,
+        in_supplement: bool,
+        offset: DebugInfoOffset,
+        steps: usize,
+    ) -> Option<Declaration<'a>> {
+        if let Some(&known) = self.declarations.get(&(in_supplement, offset.0)) {
+            return known;
         }
         let (dwarf, starts, parser) = match in_supplement {
             true => (self.dwarf.sup()?, &mut self.starts.supplement, &mut self.supplement_parser),
@@ -127,8 +148,8 @@ impl<'b, 'a> Origins<'b, 'a> {
         let start = *starts.get(starts.partition_point(|&start| start <= offset.0).checked_sub(1)?)?;
         let parse = || parser.parse(dwarf, dwarf.unit_header(DebugInfoOffset(start)).ok()?).map(Rc::new);
         let unit = self.units.get_or_insert((in_supplement, start), parse).clone()?;
-        let name = self.follow(unit.unit_ref(dwarf), in_supplement, offset.to_unit_offset(&unit.header)?, steps);
-        self.names.insert((in_supplement, offset.0), name);
-        name
+        let found = self.follow(unit.unit_ref(dwarf), in_supplement, offset.to_unit_offset(&unit.header)?, steps);
+        self.declarations.insert((in_supplement, offset.0), found);
+        found
     }
 }

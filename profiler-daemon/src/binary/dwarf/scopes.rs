@@ -90,7 +90,8 @@ fn read_ranges_and_call_site<'a>(
     if !attributes.iter().any(|it| matches!(it.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges)) {
         return entries.skip_attributes(attributes).map(|()| None);
     }
-    let (mut start, mut end, mut size, mut file, mut line) = (None, None, None, None, 0);
+    let (mut start, mut end, mut size, mut file) = (None, None, None, None);
+    let (mut line, mut discriminator) = (0, 0);
     for &specification in attributes {
         let attribute = entries.read_attribute(specification)?;
         match attribute.name() {
@@ -105,6 +106,7 @@ fn read_ranges_and_call_site<'a>(
             }
             gimli::DW_AT_call_file => file = attribute.udata_value(),
             gimli::DW_AT_call_line => line = attribute.udata_value().and_then(|it| it.try_into().ok()).unwrap_or(0),
+            gimli::DW_AT_GNU_discriminator => discriminator = attribute.udata_value().unwrap_or(0) as u32,
             _ => {}
         }
     }
@@ -113,5 +115,5 @@ fn read_ranges_and_call_site<'a>(
     {
         ranges.push(gimli::Range { begin, end });
     }
-    Ok(file.map(|file| SourceLocation { file, line }))
+    Ok(file.map(|file| SourceLocation { file, line, discriminator }))
 }

@@ -81,7 +81,7 @@ pub fn module(image: &Image, table: u64, function_names: u64, is_go_1_18: bool) 
 }
 
 /// The loaded segments, last first, because code comes before data.
-fn segments(image: &Image, only_writable: bool) -> impl Iterator<Item = Section> {
+pub fn segments(image: &Image, only_writable: bool) -> impl Iterator<Item = Section> {
     let loaded = image.headers.segments.iter().rev().filter(|segment| segment.kind == elf::PT_LOAD).take(16);
     loaded
         .filter(move |segment| segment.writable || !only_writable)

@@ -2,6 +2,7 @@
 //!
 //! The layouts are those of `pcHeader`, `_func` and `inlinedCall` in Go's `runtime` package.
 
+mod labels;
 mod locate;
 mod pc_values;
 mod variables;
@@ -10,6 +11,7 @@ use std::ops::Range;
 
 use super::bytes::{Bytes, string_at, u32_at, word_at};
 use super::{Image, Symbol};
+pub use labels::labels_target;
 use pc_values::PcValues;
 pub use variables::Variables;
 
@@ -25,6 +27,7 @@ mod field {
     pub const LINE_TABLE: usize = 24;
     pub const PCDATA_COUNT: usize = 28;
     pub const FIRST_FILE: usize = 32;
+    pub const START_LINE: usize = 36;
 }
 const FLAG_TOP_FRAME: u8 = 1;
 const FLAG_WRITES_SP: u8 = 2;
@@ -39,10 +42,14 @@ struct Layout {
     call_bytes: usize,
     /// Where an inlined call has its name; the offset of its call site follows.
     call_name_offset: usize,
+    /// Whether functions have a start line. That of an inlined call follows the offset of its call site.
+    has_start_lines: bool,
 }
 
-const GO_1_18: Layout = Layout { magic: 0xffff_fff0, record_bytes: 40, call_bytes: 20, call_name_offset: 12 };
-const GO_1_20: Layout = Layout { magic: 0xffff_fff1, record_bytes: 44, call_bytes: 16, call_name_offset: 4 };
+const GO_1_18: Layout =
+    Layout { magic: 0xffff_fff0, record_bytes: 40, call_bytes: 20, call_name_offset: 12, has_start_lines: false };
+const GO_1_20: Layout =
+    Layout { magic: 0xffff_fff1, record_bytes: 44, call_bytes: 16, call_name_offset: 4, has_start_lines: true };
 
 /// The Go functions of a binary. It reads the file in place and builds no index.
 pub struct Table {
@@ -80,6 +87,7 @@ pub(super) struct Position<'a> {
     pub function: &'a [u8],
     pub file: &'a [u8],
     pub line: u32,
+    pub start_line: u32,
 }
 
 impl Table {
@@ -143,14 +151,14 @@ impl Table {
         // Padding has no line, and neither has C.
         record.table(field::LINE_TABLE).at(address)?;
         let mut positions = Vec::new();
-        while let Some((function, call_site)) = record.inlined_at(address) {
+        while let Some((function, start_line, call_site)) = record.inlined_at(address) {
             if positions.len() == MAX_INLINE_DEPTH {
                 return None;
             }
-            positions.push(record.position(function, address));
+            positions.push(record.position(function, start_line, address));
             address = call_site;
         }
-        positions.push(record.position(record.name()?, address));
+        positions.push(record.position(record.name()?, u32_at(record.bytes, field::START_LINE), address));
         Some(positions)
     }
 
@@ -167,6 +175,13 @@ impl Table {
             let name = String::from_utf8_lossy(record.name()?);
             Some(Symbol { start: record.start, size: record.limit.checked_sub(record.start)?, name })
         })
+    }
+
+    /// The code of the first function that is called `name`.
+    fn find(&self, name: &str) -> Option<Range<u64>> {
+        memchr::memmem::find(&self.names, name.as_bytes())?;
+        let mut records = (0..self.function_count).map_while(|index| self.record(index));
+        records.find(|record| record.name() == Some(name.as_bytes())).map(|record| record.start..record.limit)
     }
 
     pub(super) fn function_count(&self) -> usize {
@@ -218,8 +233,8 @@ impl<'a> Record<'a> {
         PcValues::new(encoded.unwrap_or_default(), self.start, self.table.instruction_bytes)
     }
 
-    /// The innermost function inlined at `address`, and an address whose position is that of its call.
-    fn inlined_at(&self, address: u64) -> Option<(&'a [u8], u64)> {
+    /// The innermost function inlined at `address`, its start line, and an address whose position is that of its call.
+    fn inlined_at(&self, address: u64) -> Option<(&'a [u8], Option<u32>, u64)> {
         let layout = self.table.layout;
         let pcdata_count = self.field(field::PCDATA_COUNT).filter(|&count| count > PCDATA_INLINE_INDEX)?;
         self.bytes.get(layout.record_bytes - 1).filter(|&&count| usize::from(count) > FUNCDATA_INLINE_TREE)?;
@@ -227,12 +242,13 @@ impl<'a> Record<'a> {
         let tree = self.field(layout.record_bytes + 4 * (pcdata_count + FUNCDATA_INLINE_TREE))?;
         let call = self.table.funcdata.get(tree + index * layout.call_bytes + layout.call_name_offset..)?;
         let name = string_at(&self.table.names, u32_at(call, 0)? as usize).filter(|name| !name.is_empty())?;
-        Some((name, self.start.checked_add(u32_at(call, 4)?.into())?))
+        Some((name, u32_at(call, 8), self.start.checked_add(u32_at(call, 4)?.into())?))
     }
 
-    fn position(&self, function: &'a [u8], address: u64) -> Position<'a> {
+    fn position(&self, function: &'a [u8], start_line: Option<u32>, address: u64) -> Position<'a> {
         let line = self.table(field::LINE_TABLE).at(address).and_then(|line| u32::try_from(line).ok());
-        Position { function, file: self.file(address).unwrap_or_default(), line: line.unwrap_or(0) }
+        let start_line = start_line.filter(|_| self.table.layout.has_start_lines).unwrap_or(0);
+        Position { function, file: self.file(address).unwrap_or_default(), line: line.unwrap_or(0), start_line }
     }
 
     fn file(&self, address: u64) -> Option<&'a [u8]> {

@@ -1,4 +1,5 @@
-//! `profilerd doctor --pid`: what a profile of one process would show. It looks through the helpers, as the daemon does.
+//! `profilerd doctor --pid`: what a profile of one process would show. It looks through the helpers, as the daemon
+//! does.
 
 use std::{collections::HashSet, path::Path};
 
@@ -59,7 +60,7 @@ fn all_readable(readable: usize, unreadable: &[String]) -> Result<String> {
     Ok(format!("all {readable} can be read"))
 }
 
-/// Returns how many the binary holds.
+/// Returns how many of those that the binary holds have frames.
 fn report_runtimes(pid: u32, mapping: &MapsLine, opened: &Opened, helpers: &mut Helpers) -> usize {
     let half = mapping.range.end.wrapping_sub(mapping.range.start) / 2;
     let elf_address = opened.identity.as_ref().and_then(|it| it.elf_address(mapping.file_offset.wrapping_add(half)));
@@ -82,5 +83,6 @@ fn report_runtimes(pid: u32, mapping: &MapsLine, opened: &Opened, helpers: &mut 
             outcome.map_err(|hint| anyhow!(printable(&format!("{path} is not walked. {hint}")))),
         );
     }
-    opened.runtimes.len()
+    let has_frames = |walker| RUNTIMES.iter().any(|runtime| runtime.walker().id == walker && runtime.has_frames());
+    opened.runtimes.iter().filter(|found| has_frames(found.walker)).count()
 }

@@ -23,12 +23,12 @@ use super::{
     child::Child,
     error::{UsageError, is_broken_pipe},
     logging,
-    output::OutputArgs,
+    output::{OutputArgs, SymbolsOutArgs},
     settings::SamplingArgs,
 };
 use crate::{
     collector::{Collector, Metrics, Options, ProbeOptions, Scope},
-    profile::{Format, Profile, ProfileType, printable},
+    profile::{Format, Frames, Profile, ProfileType, printable},
 };
 
 /// How long an interrupted command has to exit before it gets SIGTERM.
@@ -45,6 +45,9 @@ pub struct Args {
 
     #[command(flatten)]
     output: OutputArgs,
+
+    #[command(flatten)]
+    symbols_out: SymbolsOutArgs,
 
     /// Keep raw addresses, for `profilerd report` to name later or elsewhere
     #[arg(long)]
@@ -83,7 +86,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile_type = only_type(&options)?;
     let column = column_of(profile_type, &options, args.sample_type.as_deref())?;
     crate::sampler::host::check_privileges()?;
-    let output = args.output.open(Format::Folded)?;
+    let output = args.output.open(Format::Folded)?.with_symbols(&args.symbols_out)?;
     options.symbolize = !args.no_symbolize || output.wants_symbols();
     options.skips_event = profile_type != ProfileType::CPU;
     options.expected_walkers = match &options.scope {
@@ -127,7 +130,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut profile = Cow::Borrowed(round.get(profile_type).context("the collector ended without a profile")?);
     column.into_iter().for_each(|column| profile.to_mut().default_value = column);
     let profile: &Profile = &profile;
-    let written = if args.no_symbolize { output.write_raw(profile) } else { output.write(profile) };
+    output.write_symbols(profile)?;
+    let shown = if output.frames == Frames::All {
+        Cow::Borrowed(profile)
+    } else {
+        Cow::Owned(profile.clone().with_frames(output.frames))
+    };
+    let written = if args.no_symbolize { output.write_raw(&shown) } else { output.write(&shown) };
     written.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
     if let Some(path) = &args.stats {
         let mut text = String::new();

@@ -9,9 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{naming::NamingArgs, warning::warn};
+use super::naming::NamingArgs;
 use crate::{
     binary::{Identity, Image, LocalFiles, NameOptions, Names, hex},
+    cli::warning::warn,
     profile::{Frame, FrameKind, Mapping, Profile, Text, base_name},
 };
 

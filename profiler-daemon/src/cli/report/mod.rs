@@ -1,13 +1,12 @@
 //! `profilerd report`: read, name, merge, filter, write.
 
 mod binaries;
+mod gate;
 mod listing;
 mod naming;
 mod patterns;
 mod selection;
 mod source;
-mod table;
-mod warning;
 
 use std::{
     env, fs,
@@ -17,15 +16,19 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use self::{
-    binaries::Binaries, naming::NamingArgs, patterns::Patterns, selection::Selection, source::Source, table::TableArgs,
+use self::{binaries::Binaries, naming::NamingArgs, patterns::Patterns, selection::Selection, source::Source};
+use super::{
+    error::{UsageError, is_broken_pipe},
+    output::{Output, OutputArgs, SymbolsOutArgs},
+    table::TableArgs,
     warning::warn,
 };
-use super::{error::UsageError, output::OutputArgs};
 use crate::{
     binary::demangle,
     client,
-    profile::{Detail, Format, Merger, Profile, Selector, difference, printable, symbols_file::SymbolsFile, text},
+    profile::{
+        Detail, Format, Merger, Profile, Selector, builds, difference, printable, symbols_file::SymbolsFile, text,
+    },
 };
 
 #[derive(clap::Args)]
@@ -47,6 +50,10 @@ pub struct Args {
     #[arg(long, requires = "base")]
     normalize: bool,
 
+    /// Exit with 3 if a function grew by more than this share of the base's total, such as 10%
+    #[arg(long, value_name = "SHARE", requires = "base", value_parser = gate::share)]
+    fail_above: Option<f64>,
+
     /// Keep the samples with a function, source file or binary that matches
     #[arg(long, value_name = "RE")]
     focus: Option<String>,
@@ -64,7 +71,7 @@ pub struct Args {
     sample_type: Option<String>,
 
     /// Show the source lines of the functions that match, with their cost
-    #[arg(long, value_name = "RE", conflicts_with = "format")]
+    #[arg(long, value_name = "RE", conflicts_with_all = ["format", "table"])]
     list: Option<String>,
 
     /// Where --list looks for source files, separated by colons
@@ -82,39 +89,57 @@ pub struct Args {
     output: OutputArgs,
 
     #[command(flatten)]
+    symbols_out: SymbolsOutArgs,
+
+    #[command(flatten)]
     naming: NamingArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut output = args.output.open(Format::Top)?;
+    let mut output = args.output.open(Format::Top)?.with_symbols(&args.symbols_out)?;
     args.table.check(output.format())?;
     output.style.title = args.title();
 
     let (new, mut base) = read(&args)?;
+    let mut base_scale = 1.0;
     // As in pprof, shares are of all that was sampled, and not of what --focus leaves.
     if let Some(base) = &mut base {
+        let samples = base.total(0);
         let comment = args.normalize.then(|| base.normalize_to(&new)).flatten();
+        base_scale = base.total(0) as f64 / samples.max(1) as f64;
         comment.iter().chain(&new.advice_on_totals(base, "--normalize")).for_each(|remark| warn(remark));
         base.comments.extend(comment);
     }
     let (new, base) = args.filter(new, base, output.style.detail)?;
-    let patterns = Patterns { profiles: [&new].into_iter().chain(&base).collect(), detail: output.style.detail };
-    output.style.rows = args.table.rows(&patterns)?;
+    // The symbols file is of the addresses as they were recorded.
+    match &base {
+        Some(base) if output.wants_symbols() => output.write_symbols(&difference(base, &new)?)?,
+        _ => output.write_symbols(&new)?,
+    }
+    let (mut new, mut base) = (new.with_frames(output.frames), base.map(|base| base.with_frames(output.frames)));
+    if let Some(base) = &mut base {
+        builds::align(base, &mut new).iter().for_each(|remark| warn(remark));
+    }
+    let written = write(&args, &mut output, &new, base.as_ref());
+    let Some((limit, base)) = args.fail_above.zip(base) else { return written.map(|()| ExitCode::SUCCESS) };
+    // A reader that leaves early must not open the gate.
+    written.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
+    gate::judge(&base, &new, limit, base_scale)
+}
+
+fn write(args: &Args, output: &mut Output, new: &Profile, base: Option<&Profile>) -> Result<()> {
+    let patterns = Patterns { profiles: [new].into_iter().chain(base).collect(), detail: output.style.detail };
+    output.style.rows = args.table.rows(&patterns.profiles, patterns.detail)?;
     match (args.list.as_ref().map(|text| patterns.of("--list", text)).transpose()?, base) {
         (Some(pattern), base) => {
-            let profile = match base {
-                Some(base) => difference(&base, &new)?,
-                None => new,
-            };
+            let change = base.map(|base| difference(base, new)).transpose()?;
             let folders: Vec<_> = args.source_path.iter().flat_map(env::split_paths).collect();
-            let listing = listing::of(&profile, &pattern.regex, &folders)?;
-            output.write_symbols(&profile)?;
-            output.write_with(|out| Ok(out.write_all(listing.as_bytes())?))?;
+            let listing = listing::of(change.as_ref().unwrap_or(new), &pattern.regex, &folders)?;
+            output.write_with(|out| Ok(out.write_all(listing.as_bytes())?))
         }
-        (None, Some(base)) => output.write_diff(&base, &new)?,
-        (None, None) => output.write(&new)?,
+        (None, Some(base)) => output.write_diff(base, new),
+        (None, None) => output.write(new),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 /// The sum of the sources and that of the bases, selected and named.
@@ -177,10 +202,8 @@ impl Args {
             }
         }
         if let Some(wanted) = &self.sample_type {
-            let names: Vec<_> = profile.value_types.iter().map(|kind| &*kind.name).collect();
-            profile.default_value = names.iter().position(|name| name == wanted).ok_or_else(|| {
-                UsageError(printable(&format!("--sample-type {wanted}: the profile has only {}", names.join(", "))))
-            })?;
+            let refuse = |cause| UsageError(printable(&format!("--sample-type {wanted}: {cause}")));
+            profile.choose_value(wanted).map_err(refuse)?;
         }
         Ok(profile)
     }

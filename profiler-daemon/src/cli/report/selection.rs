@@ -1,7 +1,9 @@
 //! `--match`, and why it leaves nothing.
 
-use super::warning::warn;
-use crate::profile::{Profile, Selector, ValuesByLabel};
+use crate::{
+    cli::warning::warn,
+    profile::{Profile, Selector, ValuesByLabel},
+};
 
 /// Selects from the sources of one side of a comparison.
 pub struct Selection<'a> {

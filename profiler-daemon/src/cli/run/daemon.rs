@@ -15,6 +15,7 @@ use prometheus_client::{
 use tokio::sync::watch;
 
 use crate::{
+    changes::Watcher,
     collector::{self, Collector, Scope},
     config::Settings,
     export::Exporters,
@@ -49,6 +50,7 @@ struct Consumers {
     usage: Arc<Mutex<Usage>>,
     exporters: Exporters,
     history: Option<Arc<History>>,
+    watcher: Option<Watcher>,
 }
 
 impl Consumers {
@@ -62,6 +64,7 @@ impl Consumers {
         if let Some(history) = &self.history {
             history.store(round);
         }
+        self.watcher.iter().for_each(Watcher::count_round);
     }
 }
 
@@ -97,6 +100,7 @@ impl Daemon {
             usage: Arc::new(Mutex::new(Usage::register(&settings.usage, &mut registry))),
             exporters: Exporters::start(&settings.export, &mut registry)?,
             history: history.clone(),
+            watcher: history.clone().map(|history| Watcher::start(history, &mut registry)).transpose()?,
         };
         let feed = consumers.clone();
         let collector = Collector::start(options, &mut registry, Box::new(move |round| feed.publish(round)))?;

@@ -123,7 +123,7 @@ impl Dump {
             let no_frames = Stack::Frames(Frames { kernel: &[], user: &[], is_truncated: true, time: 0 });
             let (thread_name, stack) = kept.map_or((None, no_frames), |kept| (kept.thread_name, kept.stack));
             let header = &Header { kind: KIND_EVENT, ..thread.header };
-            take(&Resolved { header, process_id: 0, labels: &Rc::new(labels), thread_name, stack }, 1);
+            take(&Resolved { header, process_id: 0, labels: &Rc::new(labels), thread_name, request: None, stack }, 1);
         }
         self.goroutines.iter().for_each(|(sample, count)| take(&sample.resolved(table), *count));
     }

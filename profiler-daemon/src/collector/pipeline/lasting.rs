@@ -37,7 +37,7 @@ impl Pipeline {
     }
 
     fn has_interpreters(&self) -> bool {
-        self.walkers_in_use().any(|walker| walker.has_chain)
+        self.resolver.runtimes().has_interpreters()
     }
 
     /// The watermark must be later than the listing.

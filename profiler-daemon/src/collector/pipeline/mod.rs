@@ -154,6 +154,9 @@ impl Pipeline {
             self.holdings.observe(header, &process.borrow());
         }
         let table = self.symbols.proc_table(&process);
+        if listed.is_none() {
+            table.borrow_mut().count_sample(header.time);
+        }
         let Err(need) = self.count(&sample, &table, listed.as_ref(), true) else { return };
         match self.requests.admit(&sample, &table, self.budget.waiting_bytes, &self.metrics) {
             Some(mut waiter) => {
@@ -194,9 +197,11 @@ impl Pipeline {
         }
         let (process_id, is_truncated) = (table.process.borrow().id, end != End::Complete);
         let thread_name = self.resolver.runtimes().thread_name(&table.process.borrow(), sample);
+        let request = self.resolver.runtimes().request_labels(&table.process.borrow(), sample, &labels);
         let frames =
             Frames { kernel: sample.kernel_frames, user: self.resolver.frames(), is_truncated, time: header.time };
-        let resolved = Resolved { header, process_id, labels: &labels, thread_name, stack: Stack::Frames(frames) };
+        let resolved =
+            Resolved { header, process_id, labels: &labels, thread_name, request, stack: Stack::Frames(frames) };
         if self.is_about_memory(header) && !self.holdings.place(&resolved, &mut self.symbols) {
             self.metrics.detail_dropped.of("callers").inc();
         }
@@ -209,7 +214,7 @@ impl Pipeline {
             (_, KIND_OWN_WORK) => {
                 let (header, labels) =
                     (&Header { comm: OWN_NAME, thread: OWN_NAME, ..*header }, self.resolver.own_labels());
-                self.rounds.add(&Resolved { header, labels, ..resolved }, &mut self.symbols);
+                self.rounds.add(&Resolved { header, labels, request: None, ..resolved }, &mut self.symbols);
             }
             _ if self.census.is_dumping() => self.census.take_running(it, end),
             _ => self.rounds.add(&resolved, &mut self.symbols),
@@ -262,6 +267,10 @@ impl Pipeline {
                     process.borrow_mut().postpone_snapshots(self.watermark);
                 }
                 self.tracker.growth_bytes += process.borrow().space.heap_bytes();
+            }
+            Token::ProgramName(process) => {
+                let name = expect!(reply, Reply::ProgramName).ok();
+                process.borrow_mut().accept_program_name(name, cost_a_helper, self.watermark);
             }
             Token::File { table, mapping_id, question } => {
                 let opened = expect!(reply, Reply::Opened);

@@ -67,6 +67,7 @@ impl Requests {
                 let comm = waiter.sample().filter(|_| is_own).map(|sample| sample.header.comm);
                 Token::Snapshot { process, comm, asked: watermark }
             }
+            Need::ProgramName => Token::ProgramName(waiter.table.borrow().process.clone()),
             Need::File { mapping_id, question } => Token::File { table: waiter.table.clone(), mapping_id, question },
             Need::Rules(file, first) => Token::Rules { file, first },
             Need::Memory => {
@@ -86,6 +87,10 @@ impl Requests {
                 } else {
                     self.queues.push(RequestQueue::Proc, request, token, owner);
                 }
+            }
+            Token::ProgramName(process) => {
+                let request = Request::ProgramName { pid: process.borrow().pid };
+                self.queues.push(RequestQueue::Proc, request, token, owner);
             }
             Token::File { question, .. } => {
                 let known = question.known.as_ref().map(|file| file.stamp);

@@ -18,6 +18,7 @@ pub enum Token {
         comm: Option<[u8; 16]>,
         asked: Time,
     },
+    ProgramName(Shared<Process>),
     File {
         table: Shared<ProcTable>,
         mapping_id: u64,
@@ -45,7 +46,7 @@ impl Token {
             Self::Rules { file, .. } | Self::Hold(file) | Self::Names(Batch { file, .. }) => {
                 Some(file.version().locator)
             }
-            Self::Snapshot { .. } | Self::Runtime { .. } | Self::NoReplyNeeded => None,
+            Self::Snapshot { .. } | Self::ProgramName(_) | Self::Runtime { .. } | Self::NoReplyNeeded => None,
         }
     }
 
@@ -53,6 +54,7 @@ impl Token {
     pub fn awaited(&self) -> Option<Awaited> {
         Some(match self {
             Self::Snapshot { process, .. } => Awaited::Snapshot { process_id: process.borrow().id },
+            Self::ProgramName(process) => Awaited::ProgramName { process_id: process.borrow().id },
             Self::File { table, mapping_id, .. } => {
                 Awaited::File { process_id: table.borrow().process.borrow().id, mapping_id: *mapping_id }
             }

@@ -10,6 +10,7 @@ use crate::{clock::Time, collector::census::Listed, process::Shared, sampler::Ra
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Awaited {
     Snapshot { process_id: u64 },
+    ProgramName { process_id: u64 },
     File { process_id: u64, mapping_id: u64 },
     Rules { code_address: u64 },
     Memory { process_id: u64 },

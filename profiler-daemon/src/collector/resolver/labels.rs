@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use profiler_common::record::Header;
 
+use super::Need;
 use crate::{
     collector::options::Options,
     process::Labeler,
@@ -35,16 +36,34 @@ impl SampleLabeler {
     }
 
     /// `None` for a process that is excluded. They are kept in `table`, and worked out again in each `round`.
-    pub fn labels(&mut self, header: &Header, table: &mut ProcTable, round: u64) -> Option<Rc<Labels>> {
+    pub fn labels(
+        &mut self,
+        header: &Header,
+        table: &mut ProcTable,
+        round: u64,
+        may_wait: bool,
+    ) -> Result<Option<Rc<Labels>>, Need> {
         let process = table.process.borrow();
         let (comm, cgroup_id, had_exe) = (header.comm, header.cgroup_id, process.exe().is_some());
-        let mut known =
-            table.labels.as_mut().filter(|it| (it.comm, it.cgroup_id, it.had_exe) == (comm, cgroup_id, had_exe));
+        let may_ask = may_wait && process.may_ask_for_program_name(header.time);
+        let mut known = table.labels.as_mut().filter(|it| {
+            let can_be_improved =
+                it.lacks_program_name && (may_ask || process.program_name(comm_bytes(&comm)).is_some());
+            (it.comm, it.cgroup_id, it.had_exe) == (comm, cgroup_id, had_exe) && !can_be_improved
+        });
         let is_new_round = known.as_mut().is_some_and(|known| std::mem::replace(&mut known.round, round) != round);
         if known.is_none() || is_new_round && Labeler::can_refresh(&process) {
             let mut labels = self.labeler.labels(&process, cgroup_id);
             let name = Text::from(String::from_utf8_lossy(comm_bytes(&comm)));
-            let defaults = [("comm".into(), name.clone()), ("service".into(), name)];
+            let program =
+                profile::label(&labels, "service").cloned().or_else(|| process.program_name(comm_bytes(&comm)));
+            let lacks_program_name = program.is_none();
+            if lacks_program_name && may_ask {
+                return Err(Need::ProgramName);
+            }
+            let service =
+                program.or_else(|| process.guess_program_name(comm_bytes(&comm))).unwrap_or_else(|| name.clone());
+            let defaults = [("comm".into(), name), ("service".into(), service)];
             for (label, value) in defaults.iter().chain(&self.static_labels) {
                 if profile::label(&labels, label).is_none() {
                     labels.push((label.clone(), value.clone()));
@@ -52,10 +71,17 @@ impl SampleLabeler {
             }
             labels.sort();
             let is_excluded = self.excludes(&labels);
-            table.labels =
-                Some(ProcessLabels { labels: Rc::new(labels), is_excluded, comm, cgroup_id, had_exe, round });
+            table.labels = Some(ProcessLabels {
+                labels: Rc::new(labels),
+                is_excluded,
+                comm,
+                cgroup_id,
+                had_exe,
+                lacks_program_name,
+                round,
+            });
         }
-        table.labels.as_ref().filter(|known| !known.is_excluded).map(|known| known.labels.clone())
+        Ok(table.labels.as_ref().filter(|known| !known.is_excluded).map(|known| known.labels.clone()))
     }
 
     fn excludes(&self, labels: &Labels) -> bool {

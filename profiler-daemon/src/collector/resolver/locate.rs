@@ -19,6 +19,7 @@ use crate::{
 /// What a sample must wait for.
 pub enum Need {
     Snapshot(Shared<Process>),
+    ProgramName,
     File {
         mapping_id: u64,
         question: Box<OpenQuery>,

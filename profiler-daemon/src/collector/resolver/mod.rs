@@ -85,7 +85,9 @@ impl Resolver {
             _ => Ok(()),
         };
         ensure_mappings(false)?;
-        let Some(labels) = self.labeler.labels(header, table, symbols.round()) else { return Ok(Outcome::Excluded) };
+        let Some(labels) = self.labeler.labels(header, table, symbols.round(), may_wait)? else {
+            return Ok(Outcome::Excluded);
+        };
 
         let mut walked = self.walk(sample, table, symbols, may_wait);
         // Attach even if the walk must wait for rules, so that the runtime's walker starts sooner.
@@ -116,9 +118,17 @@ impl Resolver {
     ) -> Result<End, Need> {
         let (shared, time) = (table.process.clone(), sample.header.time);
         let process = &*shared.borrow();
+        let opens_small_libraries = table.is_milestone(time);
         let mut locator = AddressLocator::new(symbols, table, process, self.runtimes.claims(process), time, may_wait);
         if sample.is_unfinished() {
             for mapping in self.runtimes.likely_mappings(process).filter(|mapping| mapping.since <= time) {
+                locator.code_of(mapping)?;
+            }
+        }
+        if opens_small_libraries {
+            for mapping in
+                process.space.current().iter().filter(|it| it.since <= time && self.runtimes.may_be_in_unsampled(it))
+            {
                 locator.code_of(mapping)?;
             }
         }

@@ -89,7 +89,9 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
         let (stack, values) = (builder.stack(&ids), values.map(|value| i64::try_from(value).unwrap_or(i64::MAX)));
         builder.add(stack, labels[*label_key as usize], values.get(..header.value_types.len()).unwrap_or(&values));
     }
-    (builder.finish(header), counts)
+    let requests = counted.labels.iter().filter_map(|key| key.request.as_deref());
+    let request_labels = requests.flatten().map(|(name, _)| name.clone()).collect();
+    (builder.finish(Profile { request_labels, ..header }), counts)
 }
 
 /// A heap record of Go's has an address for each function of an inlined call, and the first already names them all.
@@ -138,6 +140,7 @@ fn labels_of(counted: &Accumulator, key: &LabelKey) -> Labels {
     labels.extend([("comm".into(), text(&key.comm)), ("thread".into(), thread)]);
     labels.retain(|(name, value)| !(&**name == "thread" && value.is_empty()));
     labels.extend(wait_state(key.kind).map(|state| ("state".into(), state.into())));
+    labels.extend(key.request.as_deref().into_iter().flatten().cloned());
     labels
 }
 

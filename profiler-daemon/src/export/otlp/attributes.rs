@@ -6,8 +6,8 @@ use opentelemetry_proto::tonic::{
 };
 
 use crate::{
-    export::parts::{PROCESS_LABELS, UNKNOWN_SERVICE},
-    profile::{Labels, Text, base_name, label},
+    export::parts::{PROCESS_LABELS, UNKNOWN_SERVICE, link},
+    profile::{Labels, Profile, TRACE_LABELS, Text, base_name, label},
 };
 
 /// Any other label keeps its name. So does `comm`, which a process can set to anything.
@@ -23,13 +23,18 @@ const CONVENTIONS: [(&str, &str); 9] = [
     ("thread", "thread.name"),
 ];
 
-pub fn of_process((name, _): &(Text, Text)) -> bool {
-    PROCESS_LABELS.contains(&&**name)
+/// Whether a label differs within a workload. The others describe the resource.
+pub fn is_of_sample(profile: &Profile, name: &str) -> bool {
+    PROCESS_LABELS.contains(&name) || profile.request_labels.contains(name)
 }
 
-/// Keys and values.
-pub fn of_sample(labels: &Labels) -> impl Iterator<Item = (&str, &str)> {
-    let own = labels.iter().filter(|pair| of_process(pair)).map(|(name, value)| (key(name), &**value));
+/// Keys and values. IDs that make a link are left to it.
+pub fn of_sample<'a>(profile: &Profile, labels: &'a Labels) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let has_link = link(labels).is_some();
+    let own = labels
+        .iter()
+        .filter(move |(name, _)| is_of_sample(profile, name) && !(has_link && TRACE_LABELS.contains(&&**name)));
+    let own = own.map(|(name, value)| (key(name), &**value));
     own.chain(label(labels, "exe").map(|path| ("process.executable.name", base_name(path))))
 }
 

@@ -7,7 +7,10 @@ use indexmap::IndexSet;
 use opentelemetry_proto::tonic::profiles::v1development as wire;
 
 use super::attributes;
-use crate::profile::{Frame, FrameKind, Labels, Mapping, ValueType};
+use crate::{
+    export::parts,
+    profile::{Frame, FrameKind, Labels, Mapping, Profile, ValueType},
+};
 
 /// A table without duplicates, whose first entry is the zero value.
 struct Table<T>(IndexSet<T, RandomState>);
@@ -46,6 +49,8 @@ pub struct Dictionary<'a> {
     functions: Table<wire::Function>,
     locations: Table<Location>,
     stacks: Table<wire::Stack>,
+    /// A trace and a span.
+    links: Table<(u128, u64)>,
 }
 
 impl<'a> Dictionary<'a> {
@@ -53,8 +58,14 @@ impl<'a> Dictionary<'a> {
         wire::ValueType { type_strindex: self.strings.index(&kind.name), unit_strindex: self.strings.index(&kind.unit) }
     }
 
-    pub fn sample_attributes(&mut self, labels: &'a Labels) -> Vec<i32> {
-        attributes::of_sample(labels).map(|(key, value)| self.attribute(key, value)).collect()
+    /// A sample that has only the attributes and the link of `labels`.
+    pub fn sample(&mut self, profile: &Profile, labels: &'a Labels) -> wire::Sample {
+        let attributes = attributes::of_sample(profile, labels).map(|(key, value)| self.attribute(key, value));
+        wire::Sample {
+            attribute_indices: attributes.collect(),
+            link_index: self.links.index(parts::link(labels).unwrap_or_default()),
+            ..Default::default()
+        }
     }
 
     pub fn mapping(&mut self, mapping: &'a Mapping) -> i32 {
@@ -80,7 +91,8 @@ impl<'a> Dictionary<'a> {
         let lines = frame.lines.iter().map(|line| {
             let [name_strindex, system_name_strindex, filename_strindex] =
                 [&line.function, &line.system_name, &line.file].map(|text| self.strings.index(text));
-            let function = wire::Function { name_strindex, system_name_strindex, filename_strindex, start_line: 0 };
+            let start_line = line.start_line.into();
+            let function = wire::Function { name_strindex, system_name_strindex, filename_strindex, start_line };
             wire::Line { function_index: self.functions.index(function), line: line.line.into(), column: 0 }
         });
         let mapping_index = frame.mapping.and_then(|id| mappings.get(id as usize)).copied().unwrap_or(0);
@@ -99,7 +111,10 @@ impl<'a> Dictionary<'a> {
                 wire::Location { mapping_index, address, lines, attribute_indices: Vec::from_iter(frame_type) }
             }),
             function_table: Vec::from_iter(self.functions.0),
-            link_table: vec![wire::Link { trace_id: vec![0; 16], span_id: vec![0; 8] }],
+            link_table: self.links.into_vec(|(trace, span)| wire::Link {
+                trace_id: trace.to_be_bytes().into(),
+                span_id: span.to_be_bytes().into(),
+            }),
             string_table: self.strings.into_vec(String::from),
             attribute_table: self.attributes.into_vec(|(key, key_strindex, text)| {
                 let value = (!key.is_empty()).then(|| attributes::value(key, text));

@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::{
 };
 
 use super::{
-    attributes::{of_process, resource},
+    attributes::{is_of_sample, resource},
     dictionary::Dictionary,
 };
 use crate::{
@@ -19,16 +19,17 @@ pub fn request(profile: &Profile, host_name: Option<&str>) -> ExportProfilesServ
     let mut dictionary = Dictionary::default();
     let mappings: Vec<_> = profile.mappings.iter().map(|mapping| dictionary.mapping(mapping)).collect();
     let locations: Vec<_> = profile.frames.iter().map(|frame| dictionary.location(frame, &mappings)).collect();
-    let attributes: Vec<_> = profile.label_sets.iter().map(|labels| dictionary.sample_attributes(labels)).collect();
+    let labelled: Vec<_> = profile.label_sets.iter().map(|labels| dictionary.sample(profile, labels)).collect();
 
     let (column, period) = column_and_period(profile);
-    let workloads = parts::group(profile, |labels| labels.iter().filter(|pair| !of_process(pair)).collect::<Vec<_>>());
+    let workloads = parts::group(profile, |labels| {
+        labels.iter().filter(|(name, _)| !is_of_sample(profile, name)).collect::<Vec<_>>()
+    });
     let resource_profiles = workloads.into_iter().map(|(labels, samples)| {
         let sample = |sample: &Sample| wire::Sample {
             stack_index: dictionary.stack(profile.along_stack(sample, &locations).copied().collect()),
-            attribute_indices: attributes.get(sample.labels as usize).cloned().unwrap_or_default(),
             values: vec![sample.value(column)],
-            ..Default::default()
+            ..labelled.get(sample.labels as usize).cloned().unwrap_or_default()
         };
         let message = wire::Profile {
             samples: samples.into_iter().map(sample).collect(),

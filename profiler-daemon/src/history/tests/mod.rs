@@ -2,6 +2,7 @@
 
 mod changed_files;
 mod crash;
+mod extensions;
 mod types;
 
 use std::{collections::BTreeMap, fs, ops::Range, time::Duration};
@@ -361,7 +362,7 @@ fn the_timeline_shows_rates_gaps_and_the_rest() {
 #[test]
 fn a_damaged_span_is_an_error_and_never_a_wrong_answer() {
     let (totals, stacks) = Tree::from_profile(&Random(6).round(0..SECOND, 20, 5), 0).pack();
-    let (blob, plain) = (encoding::encode(&stacks).unwrap(), postcard::to_stdvec(&stacks).unwrap());
+    let (plain, blob) = (postcard::to_stdvec(&stacks).unwrap(), encoding::encode(stacks).unwrap());
     let flipped = |bytes: &[u8], at: usize| [&bytes[..at], &[bytes[at] ^ 0x15], &bytes[at + 1..]].concat();
     for at in 0..blob.len() {
         let decoded = encoding::decode::<encoding::Stacks>(&flipped(&blob, at)).ok();

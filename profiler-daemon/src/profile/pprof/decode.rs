@@ -52,7 +52,7 @@ fn frames(message: &wire::Profile, strings: &Strings, mappings: &[Mapping]) -> R
     let function_ids = Ids::new("function", message.functions.iter().map(|function| function.id))?;
     let line = |line: &wire::Line| {
         let function = message.functions.get(function_ids.index(line.function_id)? as usize);
-        function.map_or_else(|| Ok(Line::default()), |function| strings.line(function, line.line))
+        function.map_or_else(|| Ok(Line::default()), |function| strings.line(function, line))
     };
     let frame = |location: &wire::Location| {
         // pprof treats an unknown mapping ID as no mapping.
@@ -149,12 +149,14 @@ impl Strings {
         Ok(Mapping { path: self.get(mapping.path)?, build_id: self.get(mapping.build_id)?, start, limit, file_offset })
     }
 
-    fn line(&self, function: &wire::Function, line: i64) -> Result<Line> {
+    fn line(&self, function: &wire::Function, line: &wire::Line) -> Result<Line> {
         Ok(Line {
             function: self.get(if function.name == 0 { function.system_name } else { function.name })?,
             system_name: self.get(if function.system_name == 0 { function.name } else { function.system_name })?,
             file: self.get(function.file)?,
-            line: line.try_into().unwrap_or(0),
+            line: line.line.try_into().unwrap_or(0),
+            start_line: function.start_line.try_into().unwrap_or(0),
+            discriminator: line.discriminator,
         })
     }
 

@@ -37,8 +37,9 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
         ..wire::Profile::default()
     };
     let functions = (1..).zip(tables.functions);
-    message.functions =
-        functions.map(|(id, [name, system_name, file])| wire::Function { id, name, system_name, file }).collect();
+    message.functions = functions
+        .map(|(id, ([name, system_name, file], start_line))| wire::Function { id, name, system_name, file, start_line })
+        .collect();
     message.strings = tables.strings.into_iter().map(Vec::from).collect();
     message.encode_to_vec()
 }
@@ -58,7 +59,7 @@ impl MappingOrder {
 #[derive(Default)]
 struct Tables<'a> {
     strings: IndexSet<&'a str, RandomState>,
-    functions: IndexSet<[u64; 3], RandomState>,
+    functions: IndexSet<([u64; 3], i64), RandomState>,
 }
 
 impl<'a> Tables<'a> {
@@ -119,6 +120,7 @@ impl<'a> Tables<'a> {
         let is_at_risk = line.function == line.system_name && line.function.contains('<');
         let system_name = if is_at_risk { "" } else { &line.system_name };
         let function = [&*line.function, system_name, &line.file].map(|text| self.string(text));
-        wire::Line { function_id: self.functions.insert_full(function).0 as u64 + 1, line: line.line.into() }
+        let function_id = self.functions.insert_full((function, line.start_line.into())).0 as u64 + 1;
+        wire::Line { function_id, line: line.line.into(), discriminator: line.discriminator }
     }
 }

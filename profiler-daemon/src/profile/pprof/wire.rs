@@ -122,6 +122,9 @@ pub struct Line {
     pub function_id: u64,
     #[prost(int64, tag = "2")]
     pub line: i64,
+    /// Our own field.
+    #[prost(uint32, tag = "1001")]
+    pub discriminator: u32,
 }
 
 #[derive(Message)]
@@ -134,4 +137,6 @@ pub struct Function {
     pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub file: u64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -1,10 +1,12 @@
 //! Tests that go through several of the formats and operations, and the profiles that they use.
 
+mod builds;
 mod operations;
 mod ranking;
 mod reading;
 mod round_trips;
 mod shortening;
+mod user_frames;
 
 use super::*;
 
@@ -30,6 +32,35 @@ pub fn cpu_profile<'a>(rows: impl IntoIterator<Item = (&'a str, &'a str, i64)>) 
         let frames: Vec<_> = stack.rsplit(';').map(frame).collect();
         let pairs = labels.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         let labels = builder.labels(pairs.map(|(name, value)| (name.into(), value.into())).collect());
+        let stack = builder.stack(&frames);
+        builder.add(stack, labels, &[samples, samples * PERIOD_NANOS]);
+    }
+    builder.finish(cpu_header())
+}
+
+/// A CPU profile of the service `shop`, from rows of a `root;…;leaf` stack and its samples. A frame is `name` or
+/// `0xADDRESS` in the build `build_id` of `/srv/shop`, `name@/path` in another binary, `name (file)` in a script, or a
+/// marker. `+` joins a function and those that were inlined into it.
+pub fn program_profile<S: AsRef<str>>(build_id: &str, rows: impl IntoIterator<Item = (S, i64)>) -> Profile {
+    let mut builder = Builder::default();
+    let labels = builder.labels(vec![("service".into(), "shop".into()), ("exe".into(), "/srv/shop".into())]);
+    for (stack, samples) in rows.into_iter().filter(|(_, samples)| *samples > 0) {
+        let mut frame = |text: &str| {
+            if let Some((name, file)) = text.strip_suffix(')').and_then(|text| text.split_once(" (")) {
+                let lines = vec![Line { file: file.into(), ..Line::named(name) }];
+                return Frame { kind: FrameKind::Interpreted, lines, ..Frame::default() };
+            }
+            let (names, path) = text.split_once('@').unwrap_or((text, "/srv/shop"));
+            let binary = builder.mapping(mapping(path, if path == "/srv/shop" { build_id } else { "1b" }, 0));
+            let kind = if path == KERNEL { FrameKind::Kernel } else { FrameKind::Native };
+            match names.strip_prefix("0x") {
+                Some(digits) => raw(binary, u64::from_str_radix(digits, 16).unwrap()),
+                None if names.starts_with('[') => Frame::marker(names),
+                None => Frame { mapping: Some(binary), ..named(kind, &Vec::from_iter(names.rsplit('+'))) },
+            }
+        };
+        let frames: Vec<_> = stack.as_ref().rsplit(';').map(&mut frame).collect();
+        let frames: Vec<_> = frames.into_iter().map(|frame| builder.frame(frame)).collect();
         let stack = builder.stack(&frames);
         builder.add(stack, labels, &[samples, samples * PERIOD_NANOS]);
     }

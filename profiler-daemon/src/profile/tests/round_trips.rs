@@ -14,6 +14,8 @@ fn line(text: &'static str) -> impl Strategy<Value = Line> {
         system_name: system_name.into(),
         file: file.unwrap_or_default().into(),
         line,
+        start_line: line / 2,
+        discriminator: line % 3,
     })
 }
 

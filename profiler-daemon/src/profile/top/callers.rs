@@ -3,13 +3,19 @@
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
-use regex::Regex;
 
 use super::functions::Functions;
 
-/// Each function with its total, the costliest first, and below it each caller with the cost of its calls.
-pub fn of(functions: &Functions, pattern: &Regex) -> Vec<(String, i64)> {
-    let matches: Vec<_> = (0..functions.row_count()).map(|row| pattern.is_match(functions.name(row))).collect();
+pub struct Callee {
+    pub name: String,
+    pub total: i64,
+    /// Each with the cost of its calls, the costliest first.
+    pub callers: Vec<(String, i64)>,
+}
+
+/// The functions whose name `is_wanted`, the costliest first.
+pub fn of(functions: &Functions, is_wanted: impl Fn(&str) -> bool) -> Vec<Callee> {
+    let matches: Vec<_> = (0..functions.row_count()).map(|row| is_wanted(functions.name(row))).collect();
     let (mut calls, mut seen) = (HashMap::<usize, HashMap<usize, i64>>::default(), HashSet::default());
     functions.each_stack(|_, value, stack| {
         seen.clear();
@@ -33,11 +39,12 @@ pub fn of(functions: &Functions, pattern: &Regex) -> Vec<(String, i64)> {
         rows.sort_unstable_by_key(|&(row, total)| (Reverse(total.unsigned_abs()), functions.name(row)));
         rows
     };
-    let (totals, mut lines) = (functions.totals(|value| value), Vec::new());
-    for (callee, total) in by_cost(calls.keys().map(|row| (*row, totals[*row])).collect()) {
-        lines.push((functions.name(callee).into(), total));
-        let callers = by_cost(calls.remove(&callee).into_iter().flatten().collect());
-        lines.extend(callers.into_iter().map(|(caller, cost)| (format!("  <- {}", functions.name(caller)), cost)));
-    }
-    lines
+    let totals = functions.totals(|value| value);
+    let callees = by_cost(calls.keys().map(|row| (*row, totals[*row])).collect());
+    let callee = |(row, total)| {
+        let callers = by_cost(calls.remove(&row).into_iter().flatten().collect());
+        let callers = callers.into_iter().map(|(caller, cost)| (functions.name(caller).into(), cost)).collect();
+        Callee { name: functions.name(row).into(), total, callers }
+    };
+    callees.into_iter().map(callee).collect()
 }

@@ -3,6 +3,7 @@
 mod blame;
 mod callers;
 mod functions;
+mod growth;
 mod order;
 
 use std::{cmp::Reverse, io::Write, time::Duration};
@@ -10,8 +11,12 @@ use std::{cmp::Reverse, io::Write, time::Duration};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use self::functions::Functions;
-use super::{Cost, Profile, Rows, Scale, Style, printable, remarks};
+pub use self::growth::{Growth, grown};
+use self::{callers::Callee, functions::Functions};
+use super::{Cost, Detail, Profile, Rows, Scale, Sort, Style, printable, remarks};
+
+/// Stands for a label that a sample lacks.
+pub const NO_VALUE: &str = "(none)";
 
 pub fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> Result<()> {
     let scale = Scale::of(profile);
@@ -34,7 +39,14 @@ pub fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> Result<()
             write_table(format!("{:>12} {:>8} {total_column}  function", "self", "self%"), &mut rows)
         }
         Rows::Callers(pattern) => {
-            let mut rows = callers::of(&Functions::of(profile, style.detail), pattern).into_iter().map(with_total);
+            let mut rows = Vec::new();
+            for Callee { name, total, callers } in
+                callers::of(&Functions::of(profile, style.detail), |it| pattern.is_match(it))
+            {
+                rows.push((name, total));
+                rows.extend(callers.into_iter().map(|(caller, cost)| (format!("  <- {caller}"), cost)));
+            }
+            let mut rows = rows.into_iter().map(with_total);
             write_table(format!("{total_column}  function, and its callers"), &mut rows)
         }
         Rows::Label(name) => {
@@ -44,10 +56,26 @@ pub fn write(profile: &Profile, style: &Style, out: &mut dyn Write) -> Result<()
     }
 }
 
-fn by_label(profile: &Profile, name: &str) -> Vec<(String, i64)> {
+/// The rows of the table of functions.
+pub fn functions(profile: &Profile, sort: Sort) -> Vec<(String, Cost)> {
+    let functions = Functions::of(profile, Detail::default());
+    order::sorted(&functions, Some(sort), false)
+        .into_iter()
+        .map(|(row, cost)| (functions.name(row).into(), cost))
+        .collect()
+}
+
+/// Who calls the function of this name, each with the cost of its calls.
+pub fn callers_of(profile: &Profile, name: &str) -> Vec<(String, i64)> {
+    let callees = callers::of(&Functions::of(profile, Detail::default()), |it| it == name);
+    callees.into_iter().flat_map(|callee| callee.callers).collect()
+}
+
+/// Each value of a label with its total, the largest first.
+pub fn by_label(profile: &Profile, name: &str) -> Vec<(String, i64)> {
     let mut totals = HashMap::<&str, i64>::default();
     for sample in &profile.samples {
-        let total = totals.entry(profile.label_of(sample, name).map_or("(none)", |value| value)).or_default();
+        let total = totals.entry(profile.label_of(sample, name).map_or(NO_VALUE, |value| value)).or_default();
         *total = total.saturating_add(sample.value(profile.default_value));
     }
     let mut rows: Vec<_> = totals.into_iter().filter(|(_, total)| *total != 0).collect();

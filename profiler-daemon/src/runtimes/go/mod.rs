@@ -1,6 +1,6 @@
 //! What Go's runtime knows about itself: its heap profile and its goroutines. The reader looks them up.
 //!
-//! Go's stacks need no walker, so it is not in the registry.
+//! Go's stacks need no walker, so only `go_labels` is in the registry.
 
 mod goroutines;
 mod heap;

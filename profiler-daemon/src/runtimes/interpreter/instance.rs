@@ -93,7 +93,13 @@ impl<I: Interpreter> InterpreterInstance<I> {
 
     fn described_name(functions: &mut Recent<Function>, frame: RuntimeFrame) -> Option<Name> {
         let Function { name, file } = functions.touch(frame.key)?;
-        let line = Line { function: name.clone(), system_name: name.clone(), file: file.clone(), line: frame.position };
+        let line = Line {
+            function: name.clone(),
+            system_name: name.clone(),
+            file: file.clone(),
+            line: frame.position,
+            ..Line::default()
+        };
         Some(Name::new(FrameKind::Interpreted, Some(I::ABOUT.frame_type), line))
     }
 

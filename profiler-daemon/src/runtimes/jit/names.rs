@@ -70,7 +70,7 @@ impl Names {
             Name::new(
                 self.frame_kind,
                 Some(self.frame_type),
-                Line { system_name: function.clone(), function, file, line },
+                Line { system_name: function.clone(), function, file, line, ..Line::default() },
             )
         };
         let entry = Entry { names: lines.into_iter().map(name).collect(), touched: self.sweeps };

@@ -103,7 +103,8 @@ impl Codes {
         };
         latest.take_if(|(position, _)| *position != frame.position);
         let (_, line) = *latest.get_or_insert_with(|| (frame.position, look_up().unwrap_or(0)));
-        let line = Line { function: name.clone(), system_name: name.clone(), file: file.clone(), line };
+        let line =
+            Line { function: name.clone(), system_name: name.clone(), file: file.clone(), line, ..Line::default() };
         Some(Name::new(FrameKind::Interpreted, Some("cpython"), line))
     }
 

@@ -1,4 +1,4 @@
-//! Warnings about a report's input, which do not stop the report.
+//! Warnings about a command's input, which do not stop it.
 
 use crate::profile::printable;
 
