@@ -2,29 +2,24 @@
 //!
 //! `cargo run --release --features internals --example bench_history -- DATABASE PROFILE.pb.gz...`
 
+mod simulation;
+
 use std::{
     collections::BTreeMap,
     fs,
     ops::Range,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use profiler_daemon::internals::{
     history::{LimitScale, Options, ProfileType, Query, Snapshot, Store},
-    profile::{self, Format, Merger, Profile, Sample, Style, label, pprof, text},
+    profile::{self, Format, Profile, Style, label},
 };
-use rustix::time::{ClockId, clock_gettime};
 
-const SECOND: i64 = 1_000_000_000;
-const HOUR: i64 = 3600 * SECOND;
-const ROUND: i64 = 15 * SECOND;
-/// The width of the spans of level 4.
-const BLOCK: i64 = 6 * HOUR;
-const START: i64 = 1_767_225_600 * SECOND + 7 * SECOND;
-const PERIOD: i64 = SECOND / 97;
+use self::simulation::*;
 
 #[derive(Parser)]
 struct Args {
@@ -53,17 +48,12 @@ struct Host {
 
 impl Host {
     fn new(args: &Args) -> Result<Self> {
-        let mut merger = Merger::default();
-        for path in &args.profiles {
-            merger.add(&pprof::decode(&text::unpack(&fs::read(path)?)?)?.profile)?;
-        }
-        let pool = merger.finish();
+        let pool = merged(&args.profiles)?;
         let depth = pool.stacks.iter().map(|stack| stack.len()).sum::<usize>() / pool.stacks.len().max(1);
         let (stacks, frames, labels) = (pool.stacks.len(), pool.frames.len(), pool.label_sets.len());
         println!("pool: {stacks} distinct stacks, {depth} deep on average; {frames} frames; {labels} sets of labels");
         ensure!(stacks >= 2 * args.stacks, "record more: the pool is too small for rounds to differ");
-        let tickets = pool.samples.iter().zip(0..).flat_map(|(sample, index)| (0..sample.value(0)).map(move |_| index));
-        Ok(Self { tickets: tickets.collect(), pool, random: 1 })
+        Ok(Self { tickets: tickets(&pool), pool, random: 1 })
     }
 
     /// A quarter of the processes are short-lived: they have a new PID in each round.
@@ -75,11 +65,7 @@ impl Host {
             *counts.entry(index).or_insert(0) += 1;
             distinct += usize::from(!std::mem::replace(&mut seen[self.pool.samples[index].stack as usize], true));
         }
-        let sample = |(index, count): (usize, i64)| Sample {
-            values: [count, count * PERIOD].into(),
-            ..self.pool.samples[index]
-        };
-        let mut round = excerpt(&self.pool, counts.into_iter().map(sample).collect());
+        let mut round = drawn(&self.pool, counts);
         for (_, value) in round.label_sets.iter_mut().flatten().filter(|(name, _)| &**name == "pid") {
             if let Some(pid) = value.parse::<i64>().ok().filter(|pid| pid % 4 == 0) {
                 *value = ((pid + number * 7919) % 4_194_304).to_string().into();
@@ -89,71 +75,9 @@ impl Host {
     }
 }
 
-/// As `Profile::with_samples`, without the hashing that would take longer than what is measured.
-fn excerpt(pool: &Profile, mut samples: Vec<Sample>) -> Profile {
-    fn take<'a, T: Clone>(table: &[T], ids: impl Iterator<Item = &'a mut u32>) -> Vec<T> {
-        let (mut numbers, mut taken) = (vec![None; table.len()], Vec::new());
-        for id in ids {
-            *id = *numbers[*id as usize].get_or_insert_with(|| {
-                taken.push(table[*id as usize].clone());
-                taken.len() as u32 - 1
-            });
-        }
-        taken
-    }
-    let label_sets = take(&pool.label_sets, samples.iter_mut().map(|sample| &mut sample.labels));
-    let mut stacks = take(&pool.stacks, samples.iter_mut().map(|sample| &mut sample.stack));
-    let frames = take(&pool.frames, stacks.iter_mut().flatten());
-    Profile { mappings: pool.mappings.clone(), frames, stacks, label_sets, samples, ..pool.header() }
-}
-
-struct Cost {
-    cpu: Duration,
-    wall: Duration,
-    /// How far the resident memory rose above where it began.
-    peak_mib: u64,
-}
-
-fn measure<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Cost)> {
-    let status = || anyhow::Ok(procfs::process::Process::myself()?.status()?);
-    profiler_daemon::internals::trim_heap();
-    // This resets the high-water mark.
-    fs::write("/proc/self/clear_refs", "5")?;
-    let (resident_kib, wall, cpu) = (status()?.vmrss.unwrap_or(0), Instant::now(), cpu_time());
-    let value = work()?;
-    let (cpu, wall) = (cpu_time() - cpu, wall.elapsed());
-    Ok((value, Cost { cpu, wall, peak_mib: status()?.vmhwm.unwrap_or(0).saturating_sub(resident_kib) >> 10 }))
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
 fn file_mib(database: &Path) -> u64 {
     let files = ["", "-wal"].map(|suffix| fs::metadata(format!("{}{suffix}", database.display())));
     files.into_iter().flatten().map(|file| file.len()).sum::<u64>() >> 20
-}
-
-/// Appends a copy of the spans of one [`BLOCK`], moved to just after it.
-fn repeat(database: &Path, time: Range<i64>) -> Result<()> {
-    let connection = rusqlite::Connection::open(database)?;
-    let ids: i64 = connection.query_row(
-        "SELECT (SELECT max(id) FROM spans) - min(id) + 1 FROM spans WHERE start_nanos >= ?",
-        [time.start],
-        |row| row.get(0),
-    )?;
-    let (shift, copied) =
-        (time.end - time.start, format!("level <= 4 AND start_nanos >= {} AND start_nanos < {}", time.start, time.end));
-    let copy_blobs = |table| {
-        format!("INSERT INTO {table} SELECT id + {ids}, data FROM spans JOIN {table} ON span = id WHERE {copied}")
-    };
-    Ok(connection.execute_batch(&format!(
-        "INSERT INTO spans SELECT id + {ids}, measure, unit, level, start_nanos + {shift}, end_nanos + {shift},
-             recorded_nanos, rounds, period, losses, bytes, iif(level < 4, parent + {ids}, NULL) FROM spans WHERE {copied};
-         {}; {}; PRAGMA wal_checkpoint(TRUNCATE)",
-        copy_blobs("totals"),
-        copy_blobs("stacks"),
-    ))?)
 }
 
 fn fill(args: &Args, host: &mut Host) -> Result<()> {

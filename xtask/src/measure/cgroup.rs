@@ -41,6 +41,16 @@ impl Cgroup {
         self.read("cgroup.procs").lines().filter_map(|line| line.parse().ok()).collect()
     }
 
+    /// The CPU time of the threads with this name that are still there.
+    pub fn thread_seconds(&self, name: &str) -> f64 {
+        let read = |thread: &str, file: &str| fs::read_to_string(format!("/proc/{thread}/task/{thread}/{file}")).ok();
+        let nanos = |thread| {
+            read(thread, "comm").filter(|comm| comm.trim_end() == name)?;
+            read(thread, "schedstat")?.split(' ').next()?.parse::<f64>().ok()
+        };
+        self.read("cgroup.threads").lines().filter_map(nanos).sum::<f64>() / 1e9
+    }
+
     fn read(&self, file: &str) -> String {
         fs::read_to_string(self.0.join(file)).unwrap_or_default()
     }

@@ -13,8 +13,7 @@ use crate::measure::table::{self, percent};
 use crate::measure::workloads::{CROWD, IDLE, REDIS};
 use crate::shell::{Run, command};
 
-const COLUMNS: &str =
-    "Load|Samples/s|Lost|Detail dropped|Complete|Copied|BPF ms/s|User space ms/s|Of the profiled CPU|MiB";
+const COLUMNS: &str = "Load|Samples/s|Lost|Detail dropped|Complete|Copied|BPF ms/s|User space ms/s|Of that, watching|Of the profiled CPU|MiB";
 
 /// How to run and measure the daemon. The first `warm_rounds` are warm-up, and the next `rounds` are measured.
 struct Scenario<'a> {
@@ -40,14 +39,14 @@ impl Scenario<'_> {
             self.config, self.round_seconds
         );
         let mut daemon = workload.spawn(&script, &meter)?;
-        let mut read_after = |seconds: u32| -> Result<(Cost, String, f64)> {
+        let mut read_after = |seconds: u32| -> Result<(Cost, String, f64, f64)> {
             for _ in 0..seconds {
                 thread::sleep(Duration::from_secs(1));
                 meter.poll();
             }
             let metrics = command(&format!("curl -fsS --noproxy * http://127.0.0.1:{port}/metrics")).read();
             let metrics = metrics.with_context(|| workload.read("daemon.log").unwrap_or_default())?;
-            Ok((meter.cost(), metrics, workload.cgroup.cpu_seconds()))
+            Ok((meter.cost(), metrics, workload.cgroup.cpu_seconds(), meter.cgroup.thread_seconds("changes")))
         };
         let seconds = self.rounds * self.round_seconds;
         let (before, after) = thread::scope(|scope| -> Result<_> {
@@ -72,6 +71,7 @@ impl Scenario<'_> {
             if_busy(percent(increase("profilerd_stack_copies_total"), samples)),
             format!("{:.2}", 1e3 * cost.bpf_seconds / seconds),
             format!("{:.2}", 1e3 * cost.cpu_seconds / seconds),
+            percent(after.3 - before.3, cost.cpu_seconds),
             if_busy(format!("{:.2}%", 100.0 * cost.all_seconds() / (after.2 - before.2))),
             format!("{:.0}", cost.peak.own_mib),
         ]);
@@ -87,6 +87,15 @@ pub fn with_defaults(kit: &Kit, _: &Args) -> Result<()> {
     head("A warm daemon at its defaults");
     let scenario = Scenario { config: "", round_seconds: 15, warm_rounds: 2, rounds: 2 };
     [REDIS, IDLE].iter().try_for_each(|it| scenario.run(kit, &it.prepare(scenario.seconds())?, it.name).map(drop))
+}
+
+/// The rounds are short, so that the history fills and is searched for changes many times.
+pub fn watching(kit: &Kit, _: &Args) -> Result<()> {
+    head("Watching for changes");
+    let (workload, scenario) =
+        (CROWD.prepare(0)?, Scenario { config: "", round_seconds: 1, warm_rounds: 10, rounds: 180 });
+    workload.set_subject(&format!("./crowd 100 1000 30 1 {}", scenario.seconds()))?;
+    scenario.run(kit, &workload, "100 processes, 1,000 stacks, rounds of 1 s").map(drop)
 }
 
 pub fn scaling(kit: &Kit, _: &Args) -> Result<()> {

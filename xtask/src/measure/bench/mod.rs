@@ -12,20 +12,21 @@ use super::profilers::Kit;
 
 type Part = fn(&Kit, &Args) -> Result<()>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("programs", recordings::programs),
     ("depths", recordings::depths),
     ("legacy", recordings::legacy),
     ("runtimes", runtimes::against_native),
     ("forks", recordings::forks),
     ("daemon", daemon::with_defaults),
+    ("watching", daemon::watching),
     ("scaling", daemon::scaling),
     ("large-host", daemon::large_host),
 ];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these parts: programs, depths, legacy, runtimes, forks, daemon, scaling, large-host
+    /// Run only these parts: programs, depths, legacy, runtimes, forks, daemon, watching, scaling, large-host
     parts: Vec<String>,
     /// Run only the programs whose names start with this
     #[arg(long)]
