@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use profiler_tests::{Child, Daemon, Folded, Scratch, free_port, get, repository, try_get, wait_for, wait_until};
+use profiler_tests::{
+    Cgroup, Child, Daemon, Folded, Scratch, free_port, get, repository, try_get, wait_for, wait_until,
+};
 use regex::Regex;
 use serde_json::Value;
 
@@ -310,13 +312,13 @@ fn a_round_of_many_deep_and_unknown_stacks_loses_no_sample_and_no_leaf() {
 fn the_names_of_processes_are_bounded_in_pushes_and_are_not_their_executables_in_otlp() {
     let (scratch, port) = (scratch_with_app(), free_port());
     let receiver = Receiver::start(&scratch, port);
-    let written = export_one_round(&scratch, &both(port), "for n in $(seq 50); do ln -s app job$n; ./job$n 10; done");
+    // The limit is for each service. Outside a unit, each job would be its own.
+    let top = Cgroup::in_each_version().remove(0);
+    let unit = top.child("jobs.service");
+    let jobs = unit.script("for n in $(seq 50); do ln -s app job$n; ./job$n 10; done");
+    let written = export_one_round(&scratch, &both(port), &jobs);
     let values = |protocol, name: &str| -> BTreeSet<String> {
-        let mut profiles = receiver.profiles(protocol);
-        // The limit is for each service, and a job that is sampled during its exec may be in another one.
-        profiles.sort_by_key(|profile| profile["sample_labels"].as_array().unwrap().len());
-        let service = profiles.last().unwrap()["labels"]["service_name"].clone();
-        profiles.retain(|profile| profile["labels"]["service_name"] == service);
+        let profiles = receiver.profiles(protocol);
         let sets = profiles.iter().flat_map(|profile| profile["sample_labels"].as_array().unwrap());
         let of_jobs = sets.filter(|labels| labels["comm"].as_str().is_some_and(|comm| comm.starts_with("job")));
         // An exec renames a process before it maps the executable, so a sample in between has none.

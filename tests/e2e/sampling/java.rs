@@ -166,7 +166,10 @@ fn the_daemon_walks_in_the_kernel_and_doubles_nothing_with_a_perf_map() {
         copies() - before < 5.0
     });
     let chain = format!(r"shop.Phase.repeat > shop.Chain\$\$Lambda.run > {CHAIN}");
-    of_java_threads(&daemon.profile(""), "steady").assert_share(&chain, SHARE);
+    // A round has few samples, of which some are in the loop around the chain.
+    let steady = of_java_threads(&daemon.profile(""), "steady");
+    steady.assert_share("shop.Phase.run > shop.Phase.repeat", SHARE);
+    steady.holding("shop.Chain.hot").assert_share(&chain, SHARE);
     daemon.sh(&format!("rm /tmp/perf-{}.map", java.inner_pid()));
     assert_eq!(daemon.metric(r#"profilerd_interpreters_total{result="unknown_version"}"#), 0.0);
 }

@@ -212,8 +212,9 @@ mod switched_stacks {
         profile.assert_seconds(r"^ > __start_context|libc\.so.* > in_fiber > hot", 25.0 * 0.019);
     }
 
-    fn go(case: &str) -> Recording {
-        record(&build("go build -o app $PROGRAMS/goswitches/main.go"), &format!("./app {case}"))
+    /// Leaves out the warm-up: until the rules are loaded, a copy of the system stack lacks the goroutine's frames.
+    fn go(case: &str) -> Folded {
+        record(&build("go build -o app $PROGRAMS/goswitches/main.go"), &format!("./app {case}")).of("steady")
     }
 
     #[test]

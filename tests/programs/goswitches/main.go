@@ -1,4 +1,4 @@
-// Go code that leaves its goroutine's stack; the first argument picks how.
+// Go code that leaves its goroutine's stack; the first argument picks how. After a warm-up its name is "steady".
 package main
 
 /*
@@ -57,7 +57,13 @@ func growStack() {
 
 func main() {
 	work := map[string]func(){"cgo": callC, "systemstack": callSystemStack, "morestack": growStack}[os.Args[1]]
-	for cpuTime() < time.Second {
+	for cpuTime() < 300*time.Millisecond {
+		work()
+	}
+	if err := os.WriteFile("/proc/self/comm", []byte("steady"), 0); err != nil {
+		panic(err)
+	}
+	for cpuTime() < 1300*time.Millisecond {
 		work()
 	}
 }
