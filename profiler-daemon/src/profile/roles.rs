@@ -162,7 +162,8 @@ pub fn split_script_function(text: &str) -> Option<(&str, &str)> {
 
 fn native_origin(function: &str, file: &str, binary: &str) -> Origin {
     let binary_name = if function.contains("+0x") { function } else { base_name(binary) };
-    if finds(&RUNTIME_BINARY, binary_name) || finds(&NATIVE_RUNTIME, function) {
+    // The linker puts its stubs into the program, but nobody wrote them.
+    if function.ends_with("@plt") || finds(&RUNTIME_BINARY, binary_name) || finds(&NATIVE_RUNTIME, function) {
         return Origin::Runtime;
     }
     origin_by_source(function, file).min(if finds(&LIBRARY_BINARY, binary) { Origin::Library } else { Origin::Program })
@@ -194,6 +195,7 @@ mod tests {
             (Native, "getaddrinfo", "", "/usr/lib/x86_64-linux-gnu/libc.so.6", false, Runtime),
             (Native, "libc.so.6+0x85f00", "", "", false, Runtime),
             (Native, "pthread_mutex_lock", "", "", false, Runtime),
+            (Native, "clock_gettime@plt", "", "/srv/shop", false, Runtime),
             (Native, "lock", "/usr/include/c++/12/bits/std_mutex.h", "/srv/shop", false, Runtime),
             (Native, "<std::sync::Mutex<u8>>::lock", "", "/srv/shop", false, Runtime),
             (Native, "os.(*File).Read", "", "/srv/shop", false, Runtime),
