@@ -81,8 +81,10 @@ pub struct Tree {
     pub sites: IndexSet<Site>,
     /// Each node's parent and site.
     pub nodes: Vec<(NodeId, u32)>,
-    /// The reverse of `nodes`. It is the hottest table, and an [`IndexSet`] would miss the CPU's cache twice.
-    children: HashMap<(NodeId, u32), NodeId>,
+    /// The first child of each node and of the root, or [`ROOT`]. Most have no other, and it lies next to them in `nodes`.
+    first_children: Vec<NodeId>,
+    /// The other children, by parent and site. An [`IndexSet`] would miss the CPU's cache twice.
+    later_children: HashMap<(NodeId, u32), NodeId>,
     pub workloads: IndexSet<Vec<(TextId, TextId)>>,
     /// A rare stack may be pooled under a whole process or workload here, while `totals` keeps the exact owners.
     pub samples: HashMap<(NodeId, Owner), Sums>,
@@ -100,7 +102,8 @@ impl Default for Tree {
             mappings: IndexSet::default(),
             sites: IndexSet::default(),
             nodes: Vec::new(),
-            children: HashMap::default(),
+            first_children: vec![ROOT],
+            later_children: HashMap::default(),
             workloads: IndexSet::default(),
             samples: HashMap::default(),
             totals: HashMap::default(),
@@ -127,16 +130,27 @@ impl Tree {
     pub fn reserve(&mut self, sites: usize, nodes: usize, samples: usize) {
         self.sites.reserve(sites);
         self.nodes.reserve(nodes);
-        self.children.reserve(nodes);
+        self.first_children.reserve(nodes);
+        self.later_children.reserve(samples.min(nodes));
         self.samples.reserve(samples);
     }
 
     #[inline]
     pub fn child(&mut self, parent: NodeId, site: u32) -> NodeId {
-        *self.children.entry((parent, site)).or_insert_with(|| {
+        let new = self.nodes.len() as NodeId + 1;
+        let child = match self.first_children.get_mut(parent as usize) {
+            Some(first) if *first == ROOT => {
+                *first = new;
+                new
+            }
+            Some(first) if self.nodes[*first as usize - 1].1 == site => *first,
+            _ => *self.later_children.entry((parent, site)).or_insert(new),
+        };
+        if child == new {
             self.nodes.push((parent, site));
-            self.nodes.len() as NodeId
-        })
+            self.first_children.push(ROOT);
+        }
+        child
     }
 
     /// The parent and site of any node but the root.
