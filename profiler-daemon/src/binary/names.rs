@@ -180,10 +180,13 @@ impl Names {
         inlined
     }
 
+    /// Whether a look-up may still load DWARF.
+    pub fn has_unloaded_dwarf(&self) -> bool {
+        self.options.dwarf && self.info.has_debug_info && self.dwarf.is_none() && self.info.dwarf_error.is_none()
+    }
+
     fn load_dwarf(&mut self, files: &mut dyn Files) {
-        let should_load =
-            self.options.dwarf && self.info.has_debug_info && self.dwarf.is_none() && self.info.dwarf_error.is_none();
-        let Some(debug) = self.debug.as_ref().filter(|_| should_load) else { return };
+        let Some(debug) = self.debug.as_ref().filter(|_| self.has_unloaded_dwarf()) else { return };
         let supplement = debug_file::find_supplement(debug, &self.options.debug_files, files);
         if supplement.is_none() {
             self.info.wanted_build_ids.extend(debug_file::supplement_link(&debug.image).map(|(_, id)| id));

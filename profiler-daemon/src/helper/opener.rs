@@ -3,9 +3,13 @@
 use std::{
     ffi::CString,
     fs::{self, File},
-    io,
+    io, iter,
     os::unix::{fs::FileExt, net::UnixStream},
     path::Path,
+    sync::{
+        Arc, Mutex,
+        mpsc::{self, TrySendError},
+    },
 };
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -33,16 +37,29 @@ pub fn openat2_warning() -> Option<String> {
     ))
 }
 
-/// Starts a thread for each task that the daemon sends, until the daemon closes `control`.
+/// Gives each task that the daemon sends a thread, until the daemon closes `control`.
 pub fn serve_tasks(control: &UnixStream) -> io::Result<()> {
+    // A JIT's names take many short tasks, and starting a thread costs more than one of them. So one thread stays.
+    let (to_spare, for_spare) = mpsc::sync_channel(0);
+    let for_spare = Arc::new(Mutex::new(for_spare));
     while let Ok((task, mut links)) = wire::receive(control) {
         let Some(link) = links.pop().map(UnixStream::from) else { continue };
-        std::thread::Builder::new().name(IDLE_THREAD.into()).spawn(move || match task {
-            OpenerTask::ServeParser { name } => serve_parser(&link, &name),
-            OpenerTask::OpenMemory { name, pid } => send_file(&link, working_for(&name, || open_memory(pid))),
+        let Err(TrySendError::Full(first)) = to_spare.try_send((task, link)) else { continue };
+        let for_spare = for_spare.clone();
+        std::thread::Builder::new().name(IDLE_THREAD.into()).spawn(move || {
+            let later = iter::from_fn(|| for_spare.try_lock().ok()?.recv().ok());
+            // A task fails when its peer has gone, which the daemon sees by itself.
+            iter::once(first).chain(later).for_each(|(task, link)| drop(serve_task(task, &link)));
         })?;
     }
     Ok(())
+}
+
+fn serve_task(task: OpenerTask, link: &UnixStream) -> io::Result<()> {
+    match task {
+        OpenerTask::ServeParser { name } => serve_parser(link, &name),
+        OpenerTask::OpenMemory { name, pid } => send_file(link, working_for(&name, || open_memory(pid))),
+    }
 }
 
 /// Runs `work` under the name of the worker that waits for it. That tells the daemon which helper a stall is in.

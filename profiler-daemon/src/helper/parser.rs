@@ -198,19 +198,29 @@ impl<'a> Parser<'a> {
         options: NameOptions,
     ) -> Result<(NameInfo, Vec<Vec<crate::profile::Line>>), binary::Error> {
         let kept = self.names.pop(&version.stamp).filter(|(kept, _)| *kept == options);
-        // Most of the heap must be free for the file at hand.
-        while self.names.iter().map(|(_, (_, names))| names.info().heap_bytes).sum::<usize>() > self.heap_bytes / 4 {
-            self.names.pop_lru();
-        }
-        let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
         let mut names = match kept {
             Some((_, names)) => names,
-            None => Names::open(held.image.clone(), Path::new(&version.locator.path), files, options.clone())?,
+            None => {
+                self.keep_names_within(self.heap_bytes / 2);
+                let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
+                Names::open(held.image.clone(), Path::new(&version.locator.path), files, options.clone())?
+            }
         };
+        // Inflating takes long, so what is kept gives way only to DWARF that may need most of the heap.
+        if names.has_unloaded_dwarf() {
+            self.keep_names_within(self.heap_bytes / 4);
+        }
+        let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };
         let lines = names.lookup(addresses, files);
         let info = names.info();
         self.names.put(version.stamp, (options, names));
         Ok((info, lines))
+    }
+
+    fn keep_names_within(&mut self, limit_bytes: usize) {
+        while self.names.iter().map(|(_, (_, names))| names.info().heap_bytes).sum::<usize>() > limit_bytes {
+            self.names.pop_lru();
+        }
     }
 
     fn release(&mut self, keep: &[Stamp]) -> Reply {

@@ -96,7 +96,10 @@ pub(super) struct RuleMap {
 
 impl RuleMap {
     pub fn new(range: Range<u64>) -> Self {
-        Self { frames: vec![(range.start, None)], range }
+        // Even dense code has fewer rules.
+        let mut frames = Vec::with_capacity((range.end - range.start).min(4 * PAGE_BYTES) as usize / 8);
+        frames.push((range.start, None));
+        Self { frames, range }
     }
 
     pub fn at(&self, address: u64) -> Option<&Frame> {
@@ -140,6 +143,8 @@ impl RuleMap {
     fn page(&self, start: u64) -> Page {
         let (mut page, mut previous, unknown) = (Page::default(), None, Frame::from(Kind::Unknown));
         let later = &self.frames[self.first_after(start)..self.first_after(start + PAGE_BYTES - 1)];
+        page.rows.reserve_exact(later.len() + 1);
+        page.saves.reserve_exact(later.len() + 1);
         let later = later.iter().map(|(address, frame)| (*address, frame.as_ref()));
         for (address, frame) in [(start, self.at(start))].into_iter().chain(later) {
             let frame = frame.unwrap_or(&unknown);
