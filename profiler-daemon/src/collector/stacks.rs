@@ -1,10 +1,11 @@
 //! Stores stacks compactly, with frames that are not yet named.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, sync::LazyLock};
 
 use foldhash::{HashMap, fast::RandomState};
 use indexmap::{IndexMap, IndexSet};
 use profiler_common::record::Header;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::resolver::UserFrame;
 use crate::{
@@ -47,6 +48,14 @@ pub struct Frames<'a> {
     pub user: &'a [UserFrame],
     pub is_truncated: bool,
     pub time: u64,
+}
+
+impl Frames<'_> {
+    /// The address inside the frame's instruction, and the version of the code there.
+    fn kernel_frame(&self, index: usize, names: &KernelNames) -> (u64, u32) {
+        let address = self.kernel[index].wrapping_sub(u64::from(index > 0));
+        (address, names.version_of(address, self.time))
+    }
 }
 
 /// A [`Resolved`] whose stack is in a table.
@@ -120,6 +129,9 @@ pub struct StackTable {
     /// A kernel frame is named when it is first seen, if it can be: its module may be gone by the end.
     pub frames: IndexMap<FrameKey, Option<Box<KernelName>>, RandomState>,
     pub stacks: IndexSet<Box<[u32]>, RandomState>,
+    /// Finds a native stack with one look-up, in place of one for each frame.
+    by_digest: HashMap<[u64; 2], StackId>,
+    digested: Vec<[u64; 2]>,
     stack_bytes: usize,
     /// The one that is being added.
     stack: Vec<u32>,
@@ -138,7 +150,12 @@ impl StackTable {
         self.stack.clear();
         match stack {
             Stack::Frames(frames) => {
+                let digest = self.digest(frames, symbols);
+                if let Some(known) = digest.and_then(|digest| self.by_digest.get(&digest)) {
+                    return (*known, true);
+                }
                 let whole = self.intern(frames, symbols, usize::MAX, self.heap_bytes() < limit_bytes);
+                self.by_digest.extend(digest.zip(whole));
                 let leaf_frames = usize::from(self.heap_bytes() < limit_bytes.saturating_add(leaves_bytes));
                 return (
                     whole.or_else(|| self.intern(frames, symbols, leaf_frames, true)).unwrap_or(0),
@@ -175,6 +192,7 @@ impl StackTable {
     /// An estimate that includes the finished profile, which is the larger part.
     pub fn heap_bytes(&self) -> usize {
         2 * self.stack_bytes
+            + 32 * self.by_digest.len()
             + 200 * (self.frames.len() + self.names.len())
             + 120 * self.late_names.len()
             + 600 * self.files.len()
@@ -204,6 +222,24 @@ impl StackTable {
             .for_each(|binary| symbols.look_for_better_names(binary));
     }
 
+    /// `None` for a stack with a runtime's frames. A file counts by its address, which is safe once the stack is interned.
+    fn digest(&mut self, frames: Frames, symbols: &SymbolCache) -> Option<[u64; 2]> {
+        // Secret, so that no program can choose two stacks with one digest.
+        static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+        self.digested.clear();
+        self.digested.push([frames.kernel.len() as u64, frames.is_truncated.into()]);
+        let kernel = (0..frames.kernel.len()).map(|index| frames.kernel_frame(index, &symbols.kernel));
+        self.digested.extend(kernel.map(|(address, version)| [address, version.into()]));
+        for frame in frames.user {
+            self.digested.push(match frame {
+                UserFrame::File(file, address) => [*address, Rc::as_ptr(file).addr() as u64],
+                UserFrame::Unknown => [0, 0],
+                UserFrame::Named(_) | UserFrame::Late(_) => return None,
+            });
+        }
+        Some(bytemuck::cast(xxh3_128_with_seed(bytemuck::cast_slice(&self.digested), *SEED)))
+    }
+
     fn intern(&mut self, frames: Frames, symbols: &mut SymbolCache, depth: usize, may_grow: bool) -> Option<StackId> {
         self.stack.clear();
         self.push_kernel_frames(frames, symbols, depth, may_grow)?;
@@ -224,10 +260,9 @@ impl StackTable {
         depth: usize,
         may_grow: bool,
     ) -> Option<()> {
-        for (index, address) in frames.kernel.iter().enumerate().take(depth) {
-            let address = address.wrapping_sub(u64::from(index > 0));
-            let key = FrameKey::Kernel { address, version: symbols.kernel.version_of(address, frames.time) };
-            self.push_frame(key, symbols, may_grow)?;
+        for index in 0..frames.kernel.len().min(depth) {
+            let (address, version) = frames.kernel_frame(index, &symbols.kernel);
+            self.push_frame(FrameKey::Kernel { address, version }, symbols, may_grow)?;
         }
         Some(())
     }

@@ -58,7 +58,8 @@ impl Accumulator {
         let is_heavy = bytes_before > limit_bytes / 3 * 2
             && self.bytes_by_process.get(&process_id).is_some_and(|bytes| *bytes > limit_bytes / 32);
         let limit_bytes = if is_heavy { limit_bytes / 3 * 2 } else { limit_bytes };
-        let table_limit = limit_bytes.saturating_sub(bytes_before - self.table.heap_bytes());
+        // Stacks are sure of half. Cutting them would not make the entries of many processes any fewer.
+        let table_limit = limit_bytes.saturating_sub(bytes_before - self.table.heap_bytes()).max(limit_bytes / 2);
         let (stack, is_whole) = self.table.add(sample.stack, symbols, table_limit, limit_bytes / 8);
 
         let own_key = self.label_key(sample, self.heap_bytes() < limit_bytes / 4 * 5);
