@@ -74,7 +74,7 @@ pub fn rustup(addition: &str, installed_file: &str) -> Result<()> {
     command(&format!("rustup {addition}")).run()
 }
 
-fn conda(name: &str, packages: &[&str]) -> Result<()> {
+pub fn conda(name: &str, packages: &[&str]) -> Result<()> {
     let (folder, wanted) = (target("tools").join(name), packages.join(" "));
     once(&folder.join(".installed"), &wanted, || {
         let library = pip("rattler", RATTLER)?;

@@ -56,6 +56,34 @@ pub const MAKE: Workload = Workload {
     client: None,
 };
 
+pub const WEB_SERVICE: Workload = Workload {
+    name: "nginx, Python and redis at 300 requests/s",
+    packages: &["nginx", "python3", "redis-server"],
+    setup: "temporary=$(printf '%s_temp_path temporary; ' client_body proxy fastcgi uwsgi scgi)
+        echo \"daemon off; user root; worker_processes 2; pid nginx.pid; events {} http { access_log off; $temporary
+            server { listen 127.0.0.1:$PORT; location / { proxy_pass http://unix:$PWD/app.sock; } } }\" > nginx.conf",
+    subject: "rm -f app.sock; redis-server --port 0 --unixsocket redis.sock --save '' &
+        python3 $PROGRAMS/servers/counter.py &
+        nginx -p $PWD -e stderr -c nginx.conf; kill $(jobs -p); wait",
+    client: Some(Client {
+        is_up: "curl -fsS --noproxy '*' http://127.0.0.1:$PORT/",
+        // curl waits for whole milliseconds, so this is a little more.
+        load: "timeout $DURATION curl -fsS --noproxy '*' --rate 300/s \"http://127.0.0.1:$PORT/[1-9999999]\" || [ $? = 124 ]",
+        stop: "nginx -p $PWD -e stderr -c nginx.conf -s quit",
+    }),
+};
+
+const SQLITE: Workload = Workload {
+    name: "sqlite3",
+    packages: &["sqlite3"],
+    setup: "echo \"
+        create table t as select value as id, hex(randomblob(8)) as name, value % 1000 as class from generate_series(1, 1000000);
+        create index by_name on t(name);
+        select class, count(*), max(name) from t where name like '%A1%' group by class order by 2;\" > queries.sql",
+    subject: "while ((SECONDS < DURATION)); do sqlite3 :memory: < queries.sql; done",
+    client: None,
+};
+
 /// The workloads of `cargo xtask stacks`.
 pub const DISTRIBUTION: &[Workload] = &[
     REDIS,
@@ -82,16 +110,7 @@ pub const DISTRIBUTION: &[Workload] = &[
             stop: "nginx -p $PWD -e stderr -c nginx.conf -s quit",
         }),
     },
-    Workload {
-        name: "sqlite3",
-        packages: &["sqlite3"],
-        setup: "",
-        subject: "while ((SECONDS < DURATION)); do sqlite3 :memory: \"
-            create table t as select value as id, hex(randomblob(8)) as name, value % 1000 as class from generate_series(1, 1000000);
-            create index by_name on t(name);
-            select class, count(*), max(name) from t where name like '%A1%' group by class order by 2;\"; done",
-        client: None,
-    },
+    SQLITE,
     Workload {
         name: "openssl speed",
         packages: &["openssl"],
@@ -118,6 +137,7 @@ pub const TIMED: &[Workload] = &[
         subject: "clang -O0 -g -w -c $SQLITE/sqlite3.c; clang -O2 -w -c $ZSTD/compress/zstd_{compress,opt,*fast}.c",
         ..CLANG
     },
+    Workload { subject: "for _ in $(seq $DURATION); do sqlite3 :memory: < queries.sql; done", ..SQLITE },
     Workload {
         name: "make -j2",
         subject: "make -j2 --always-make CFLAGS=-w $(find zstd -name '*.c' | sed 's/c$/o/')",

@@ -10,10 +10,10 @@ use crate::measure::meter::{Cost, Meter, metric};
 use crate::measure::prepared::Prepared;
 use crate::measure::profilers::Kit;
 use crate::measure::table::{self, percent};
-use crate::measure::workloads::{CROWD, IDLE, REDIS};
+use crate::measure::workloads::{CROWD, IDLE, REDIS, WEB_SERVICE};
 use crate::shell::{Run, command};
 
-const COLUMNS: &str = "Load|Samples/s|Lost|Detail dropped|Complete|Copied|BPF ms/s|User space ms/s|Of that, watching|Of the profiled CPU|MiB";
+const COLUMNS: &str = "Load|Hz|Samples/s|Lost|Detail dropped|Complete|Copied|BPF ms/s|User space ms/s|Of that, watching|Of the profiled CPU|MiB";
 
 /// How to run and measure the daemon. The first `warm_rounds` are warm-up, and the next `rounds` are measured.
 struct Scenario<'a> {
@@ -64,6 +64,7 @@ impl Scenario<'_> {
         let if_busy = |cell: String| if samples > 100.0 { cell } else { String::new() };
         table::row(&[
             load.into(),
+            metric(&after.1, "profilerd_sampling_frequency_hertz").to_string(),
             format!("{:.0}", samples / seconds),
             metric(&after.1, "profilerd_samples_lost_total").to_string(),
             increase("profilerd_detail_dropped_total").to_string(),
@@ -87,6 +88,13 @@ pub fn with_defaults(kit: &Kit, _: &Args) -> Result<()> {
     head("A warm daemon at its defaults");
     let scenario = Scenario { config: "", round_seconds: 15, warm_rounds: 2, rounds: 2 };
     [REDIS, IDLE].iter().try_for_each(|it| scenario.run(kit, &it.prepare(scenario.seconds())?, it.name).map(drop))
+}
+
+/// A rate below the default would show that the daemon has reached its CPU ceiling.
+pub fn off_cpu(kit: &Kit, _: &Args) -> Result<()> {
+    head("Off-CPU profiling, in rounds of 2 s");
+    let scenario = Scenario { config: "off_cpu = true", round_seconds: 2, warm_rounds: 3, rounds: 15 };
+    scenario.run(kit, &WEB_SERVICE.prepare(scenario.seconds())?, WEB_SERVICE.name).map(drop)
 }
 
 /// The rounds are short, so that the history fills and is searched for changes many times.

@@ -3,6 +3,7 @@
 mod daemon;
 mod recordings;
 mod runtimes;
+mod servers;
 
 use std::path::PathBuf;
 
@@ -12,13 +13,15 @@ use super::profilers::Kit;
 
 type Part = fn(&Kit, &Args) -> Result<()>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 11] = [
     ("programs", recordings::programs),
     ("depths", recordings::depths),
     ("legacy", recordings::legacy),
     ("runtimes", runtimes::against_native),
+    ("servers", servers::against_their_own),
     ("forks", recordings::forks),
     ("daemon", daemon::with_defaults),
+    ("off-cpu", daemon::off_cpu),
     ("watching", daemon::watching),
     ("scaling", daemon::scaling),
     ("large-host", daemon::large_host),
@@ -26,7 +29,8 @@ const PARTS: [(&str, Part); 9] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only these parts: programs, depths, legacy, runtimes, forks, daemon, watching, scaling, large-host
+    /// Run only these parts: programs, depths, legacy, runtimes, servers, forks, daemon, off-cpu, watching, scaling,
+    /// large-host
     parts: Vec<String>,
     /// Run only the programs whose names start with this
     #[arg(long)]
