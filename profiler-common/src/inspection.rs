@@ -1,4 +1,4 @@
-//! What the inspector's programs tell the daemon.
+//! What the programs that inspect the kernel tell the daemon.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,3 +15,6 @@ pub struct Findings {
     pub error: i64,
     pub bytes: [u8; 4096],
 }
+
+/// What the kernel prints for an address: a name of up to 512 bytes, its offset, its size and its module.
+pub type SymbolText = [u8; 640];

@@ -4,7 +4,7 @@
 //! are listed from the top layer down.
 //!
 //! The feature `legacy` builds the same programs for old kernels. Only `kernel`, `dispatch` and `output` have code
-//! that depends on it.
+//! that depends on it, and `entry::symbol` is left out.
 //!
 //! The verifier proves every memory access of these programs safe before they run. What is `unsafe` to Rust is kept in
 //! `kernel`, `maps` and `output`, and in the tail call.

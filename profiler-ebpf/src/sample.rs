@@ -17,7 +17,7 @@ use crate::{
     config::config,
     counters::count,
     dispatch::{self, ProgramType},
-    kernel::{self, ARCH, Task, read},
+    kernel::{self, ARCH, Labelled, Task, read},
     maps::{Shared, zero},
     scratch::{Progress, Scratch, scratch},
     tables::PROCESSES,
@@ -42,11 +42,10 @@ pub struct Trigger {
 #[inline(always)]
 pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, trigger: Trigger) {
     let Some(scratch) = scratch(slot) else { return count(slot, Counter::RingFull) };
-    let task = Task::current();
     if slot != ProgramSlot::EVENT && !scratch.claim() {
         return count(slot, Counter::Interrupted);
     }
-    if !begin(scratch, task, &trigger) {
+    if !begin(scratch, &trigger) {
         scratch.release();
         return count(slot, Counter::OutOfScope);
     }
@@ -56,7 +55,7 @@ pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, 
     }
     if trigger.kind != KIND_OWN_WORK
         && trigger.kind != KIND_KEPT_WAIT
-        && (!trigger.in_kernel || has_user_stack(task))
+        && (!trigger.in_kernel || has_user_stack(Task::current()))
         && begin_walk(scratch, trigger.kind)
     {
         dispatch::include_runtimes(scratch);
@@ -73,15 +72,15 @@ pub fn take(context: *mut c_void, program_type: ProgramType, slot: ProgramSlot, 
 pub fn prefetch_tables(context: *mut c_void, time: u64, pid: u32) {
     let (Some(scratch), task) = (scratch(ProgramSlot::OFF_CPU), Task::current()) else { return };
     let trigger = Trigger { time, pid, kind: KIND_PREFETCH, weight: zero(), detail: 0, in_kernel: true };
-    if has_user_stack(task) && begin(scratch, task, &trigger) && begin_walk(scratch, trigger.kind) && scratch.claim() {
+    if has_user_stack(task) && begin(scratch, &trigger) && begin_walk(scratch, trigger.kind) && scratch.claim() {
         dispatch::finish(context, ProgramType::RawTracepoint, scratch);
     }
 }
 
 /// Starts the record and finds the process's table. Returns false for a process that is excluded.
 #[inline(always)]
-fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
-    describe(&mut scratch.record.header, task, kernel::cgroup_id(), trigger);
+fn begin(scratch: &mut Scratch, trigger: &Trigger) -> bool {
+    describe(&mut scratch.record.header, kernel::current_labelled(), kernel::cgroup_id(), trigger);
     scratch.record.length = 0;
     scratch.progress = Progress::zeroed();
     let processes = Shared(&PROCESSES);
@@ -95,18 +94,18 @@ fn begin(scratch: &mut Scratch, task: Task, trigger: &Trigger) -> bool {
 
 /// Fills in the header of a record that has no frames yet.
 #[inline(always)]
-pub fn describe(header: &mut Header, task: Task, cgroup_id: u64, trigger: &Trigger) {
-    let leader = task.leader();
-    let start_time = leader.field(config!(offsets.task_start_time));
+pub fn describe(header: &mut Header, task: impl Labelled, cgroup_id: u64, trigger: &Trigger) {
+    let main_thread = task.main_thread();
+    let start_time = main_thread.unwrap_or(task).word(config!(offsets.task_start_time));
     header.time = trigger.time;
     header.weight = trigger.weight;
     header.detail = trigger.detail;
     header.pid = trigger.pid;
     header.kind = trigger.kind;
-    header.image_key = image_key(trigger.pid, start_time, task.field(config!(offsets.task_exec_count)));
+    header.image_key = image_key(trigger.pid, start_time, task.word(config!(offsets.task_exec_count)));
     header.cgroup_id = cgroup_id;
-    header.comm = leader.field(config!(offsets.task_comm));
-    header.thread = if leader.0 == task.0 { header.comm } else { task.field(config!(offsets.task_comm)) };
+    header.thread = task.comm();
+    header.comm = main_thread.map_or(header.thread, Labelled::comm);
     header.end = End::Complete as u8 | zero() as u8;
     (header.table_time, header.copy_pages) = (0, 0);
     (header.kernel_frames, header.user_frames, header.item_words, header.walkers) = (0, 0, zero() as u16, WalkerSet(0));

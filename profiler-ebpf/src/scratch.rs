@@ -23,8 +23,7 @@ use crate::{
     maps::{global, reload},
 };
 
-const WINDOW_WORDS: usize = 128;
-const WINDOW_BYTES: u64 = WINDOW_WORDS as u64 * 8;
+const WINDOW_WORDS: usize = 256;
 
 /// Indexed by CPU and program slot. A per-CPU map would limit a value to 32 KiB.
 #[map]
@@ -121,17 +120,18 @@ pub fn scratch(slot: ProgramSlot) -> Option<&'static mut Scratch> {
     global(&SCRATCH, kernel::cpu().wrapping_mul(config!(scratch_slots)).wrapping_add(slot.0))
 }
 
-/// A piece of the user stack. One read of a kilobyte costs little more than one of a word.
+/// A piece of the user stack. One read of 2 KiB costs little more than one of a word.
 #[repr(C)]
 pub struct StackWindow {
     start: u64,
+    bytes: u64,
     words: [u64; WINDOW_WORDS],
 }
 
 impl StackWindow {
     #[inline(always)]
     pub fn clear(&mut self) {
-        self.start = 1 << 63;
+        self.bytes = 0;
     }
 }
 
@@ -141,10 +141,12 @@ impl Memory for StackWindow {
         if !address.is_multiple_of(8) {
             return None;
         }
-        if address.wrapping_sub(self.start) >= WINDOW_BYTES {
+        if address.wrapping_sub(self.start) >= self.bytes {
             // The next page may be absent, which would fail the whole read.
-            self.start = address.min((address | (COPY_PAGE_BYTES - 1)) - (WINDOW_BYTES - 1));
-            if !kernel::read_user(&mut self.words, self.start) {
+            let words = ((COPY_PAGE_BYTES - address % COPY_PAGE_BYTES) as usize / 8).min(WINDOW_WORDS);
+            (self.start, self.bytes) = (address, words as u64 * 8);
+            if !kernel::read_user(&mut self.words[..words], address) {
+                self.bytes = 0;
                 return None;
             }
         }

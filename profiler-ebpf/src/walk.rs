@@ -9,13 +9,13 @@ use profiler_common::{
     process_table::{Code, find_mapping},
     record::MAX_USER_FRAMES,
     shared_table::Entry,
-    unwind::{Cursor, End, Rule, find_rule, step},
+    unwind::{Cursor, End, Kind, Rule, UsualFrame, find_rule, step},
     walker::{MAX_WALKERS, Walker, WalkerId},
 };
 
 use crate::{
     config::config,
-    kernel::{ARCH, Loop, Repeat},
+    kernel::{ARCH, Loop, Repeat, USUAL_FRAMES},
     maps::{Shared, reload},
     scratch::{Scratch, scratch},
     tables::{PROCESSES, RULES},
@@ -59,7 +59,9 @@ impl<W: WalkerSteps> Loop for W {
 
     #[inline(always)]
     fn advance(walk: &mut Walk) -> bool {
-        add_next_frame::<W>(walk.scratch, walk.cache)
+        let is_native = W::WALKER.id == Walker::NATIVE.id;
+        let usual = if is_native { add_usual_frames(walk.scratch, walk.cache) } else { None };
+        usual.unwrap_or_else(|| add_next_frame::<W>(walk.scratch, walk.cache))
     }
 }
 
@@ -99,6 +101,37 @@ pub fn stop_in_frame(scratch: &mut Scratch, end: End) {
 #[inline(always)]
 fn stop(scratch: &mut Scratch, end: End) {
     (scratch.progress.is_walking, scratch.record.header.end) = (false, end as u8);
+}
+
+/// Takes up to [`USUAL_FRAMES`] native steps in a loop that keeps little state, and returns whether the walk goes on.
+/// `None` if [`add_next_frame`] has to take the next: it fails, or needs a look-up or another kind of rule.
+#[inline(always)]
+fn add_usual_frames(scratch: &mut Scratch, cache: &WalkCache) -> Option<bool> {
+    let Scratch { record, copy, stack, progress, .. } = scratch;
+    if USUAL_FRAMES == 0 || usize::from(record.header.user_frames) + USUAL_FRAMES >= MAX_USER_FRAMES {
+        return None;
+    }
+    let (mut frame, start) = (UsualFrame::of(&copy.cursor)?, record.start_of(2 * USUAL_FRAMES)?);
+    let (salt, mut count) = (WalkCache::salt(&record.header), 0);
+    let items = record.words[start..][..2 * USUAL_FRAMES].as_chunks_mut().0;
+    while let Some(item) = items.get_mut(count)
+        && let Some(row) = cache.get(frame.address ^ salt).filter(|row| row & MARK_MASK == 0)
+    {
+        *item = item::machine_frame(frame.address, frame.sp);
+        let Some(caller) = frame.caller(Rule::from_row(row), config!(address_mask), stack) else {
+            if Rule::from_row(row).kind() == Kind::Root {
+                (progress.is_walking, record.header.end, count) = (false, End::Complete as u8, count + 1);
+            }
+            break;
+        };
+        (frame, count) = (caller, count + 1);
+    }
+    if count == 0 {
+        return None;
+    }
+    (copy.cursor, record.length) = (frame.to_cursor(), start + 2 * count);
+    record.header.user_frames += count as u16;
+    Some(reload(&progress.is_walking))
 }
 
 /// Returns whether `W` can go on.

@@ -24,18 +24,29 @@ impl WalkCache {
     /// The table's time makes it the key for one version of one process's table.
     #[inline(always)]
     pub fn key(header: &Header, address: u64) -> u64 {
-        address ^ scramble(header.image_key ^ header.table_time)
+        address ^ Self::salt(header)
+    }
+
+    #[inline(always)]
+    pub fn salt(header: &Header) -> u64 {
+        scramble(header.image_key ^ header.table_time)
     }
 
     #[inline(always)]
     pub fn get(&self, key: u64) -> Option<u64> {
-        let entry = &self.0[scramble(key) as usize % ENTRIES];
+        let entry = &self.0[index(key)];
         let value = reload(&entry[0]);
         (reload(&entry[1]) == key ^ value).then_some(value)
     }
 
     #[inline(always)]
     pub fn put(&mut self, key: u64, value: u64) {
-        self.0[scramble(key) as usize % ENTRIES] = [value, key ^ value];
+        self.0[index(key)] = [value, key ^ value];
     }
+}
+
+/// Each step of a walk waits for it, so it is one multiplication.
+#[inline(always)]
+fn index(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ENTRIES.ilog2())) as usize
 }

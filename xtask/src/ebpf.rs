@@ -6,10 +6,11 @@ mod sources;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::install;
 use crate::shell::{Run, announce, build_executable, command, repository, target};
@@ -41,6 +42,9 @@ pub struct Args {
     /// Write nothing, and fail if the committed objects differ from a rebuild
     #[arg(long)]
     check: bool,
+    /// Keep the source lines, which a verifier's log then shows. Do not commit these objects
+    #[arg(long, conflicts_with = "check")]
+    lines: bool,
 }
 
 pub fn build(args: Args) -> Result<()> {
@@ -52,6 +56,9 @@ pub fn build(args: Args) -> Result<()> {
         // The linker derives BTF from DWARF, which is of no use after that.
         let stripped = built.with_extension("o");
         command(&format!("llvm-objcopy-{LLVM} --strip-debug")).arg(built).arg(&stripped).run()?;
+        if !args.lines {
+            remove_lines(&stripped)?;
+        }
         files.push((format!("profiler-daemon/bpf/{}.o", object.name), fs::read(stripped)?));
     }
     // A file that is written again, even with the same bytes, makes cargo build the daemon again.
@@ -65,6 +72,29 @@ pub fn build(args: Args) -> Result<()> {
         );
     }
     files.into_iter().try_for_each(|(path, bytes)| Ok(fs::write(repository().join(path), bytes)?))
+}
+
+/// The table of source lines is two fifths of an object, and aya copies it for each function that it loads.
+fn remove_lines(object: &Path) -> Result<()> {
+    // Words of `struct btf_ext_header`. The table of relocations comes after the lines, and is empty.
+    const HEADER_BYTES: usize = 1;
+    const LINES_OFFSET: usize = 4;
+    const LINES_BYTES: usize = 5;
+    const RELOCATIONS_OFFSET: usize = 6;
+    let path = object.with_extension("ext");
+    let objcopy = |flags: &str| {
+        let section = format!(".BTF.ext={}", path.display());
+        command(&format!("llvm-objcopy-{LLVM} {flags}")).arg(section).arg(object).run()
+    };
+    objcopy("--dump-section")?;
+    let mut section = fs::read(&path)?;
+    let words: &mut [[u8; 4]; 8] = section.as_chunks_mut().0.first_chunk_mut().context(".BTF.ext has no header")?;
+    let [header_bytes, offset, bytes] =
+        [HEADER_BYTES, LINES_OFFSET, LINES_BYTES].map(|index| u32::from_le_bytes(words[index]) as usize);
+    (words[LINES_BYTES], words[RELOCATIONS_OFFSET]) = ([0; 4], words[LINES_OFFSET]);
+    ensure!(header_bytes + offset + bytes == section.len(), "the lines are not the last table in .BTF.ext");
+    fs::write(&path, &section[..header_bytes + offset])?;
+    objcopy("--remove-section=.rel.BTF.ext --update-section")
 }
 
 /// A cargo `subcommand` on the sources of `object`.

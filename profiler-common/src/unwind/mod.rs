@@ -6,4 +6,4 @@ mod step;
 mod tests;
 
 pub use rule::{Kind, PAGE_BYTES, Rule, find_rule, page_key, rule_in_page};
-pub use step::{Cursor, End, Memory, step};
+pub use step::{Cursor, End, Memory, UsualFrame, step};

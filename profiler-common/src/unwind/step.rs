@@ -181,6 +181,39 @@ pub fn step(
     Ok(caller)
 }
 
+/// A [`Cursor`] for the steps that nearly all are: in 64-bit code, by a rule whose return address is on the stack.
+#[derive(Clone, Copy)]
+pub struct UsualFrame {
+    pub address: u64,
+    pub sp: u64,
+    fp: u64,
+}
+
+impl UsualFrame {
+    #[inline(always)]
+    pub fn of(cursor: &Cursor) -> Option<Self> {
+        let Cursor { address, sp, fp, origin, .. } = *cursor;
+        matches!(origin, INTERRUPTED | RETURNED_TO).then_some(Self { address, sp, fp })
+    }
+
+    /// For a frame that [`Self::caller`] has found.
+    #[inline(always)]
+    pub fn to_cursor(self) -> Cursor {
+        Cursor { address: self.address, sp: self.sp, fp: self.fp, lr: 0, origin: RETURNED_TO }
+    }
+
+    /// What [`step`] finds, if it is a usual step and the walk goes on.
+    #[inline(always)]
+    pub fn caller(self, rule: Rule, address_mask: u64, stack: &mut impl Memory) -> Option<Self> {
+        if !matches!(rule.kind(), Kind::FromSp | Kind::FromFp) || rule.return_below_cfa_bytes() == 0 {
+            return None;
+        }
+        let (sp, return_at, fp_at) = locate_by_rule(&self.to_cursor(), rule, false).ok()?;
+        let fp = if fp_at == 0 { self.fp } else { stack.word(fp_at)? };
+        Some(Self { address: (stack.word(return_at)? & address_mask).checked_sub(1)?, sp, fp })
+    }
+}
+
 /// As [`step`], for 32-bit x86. There the return address is always just below the CFA.
 #[inline(always)]
 fn step_32_bit(cursor: &Cursor, rule: Rule, stack: &mut impl Memory) -> Result<Cursor, End> {

@@ -90,6 +90,22 @@ proptest! {
     }
 
     #[test]
+    fn a_usual_step_finds_what_any_step_does(
+        words in proptest::collection::vec(word(), 0..80),
+        rule in any_rule(),
+        (sp, fp, lr) in (word(), word(), word()),
+        is_arm64: bool,
+        origin in 0..3usize,
+    ) {
+        let arch = if is_arm64 { Arch::AARCH64 } else { Arch::X86_64 };
+        let cursor = [Cursor::interrupted(1, sp, fp, lr), Cursor::returned_to(1, sp, fp), Cursor::chained_to(1, sp, fp)][origin];
+        let usual = UsualFrame::of(&cursor).and_then(|frame| frame.caller(rule, u64::MAX, &mut Stack(&words)));
+        let general = step(&arch, &cursor, rule, u64::MAX, &mut Stack(&words));
+        let is_usual = origin < 2 && matches!(rule.kind(), Kind::FromSp | Kind::FromFp) && rule.return_below_cfa_bytes() > 0;
+        prop_assert_eq!(usual.map(UsualFrame::to_cursor), general.ok().filter(|_| is_usual));
+    }
+
+    #[test]
     fn the_row_at_an_address_is_the_last_that_starts_by_it(
         starts in proptest::collection::btree_set(1..PAGE_BYTES, 0..40),
         address in 0..PAGE_BYTES,

@@ -39,6 +39,7 @@ use crate::{
     process::Change,
     runtimes::RUNTIMES,
     sampler::{Lister, Listing, Record, Sampler, Scope, host, side_band::SideBand},
+    symbols::KernelNames,
 };
 
 const PERIODIC_TASKS: Duration = Duration::from_secs(1);
@@ -47,7 +48,8 @@ const URGENT_NAMES: Duration = Duration::from_millis(40);
 /// How often a recording, which is one long round, names what it has and closes its files.
 const RECORDING_CLEANUP: Duration = Duration::from_secs(15);
 /// Samples without a stack copy do not wake us. Draining after this many on one CPU limits how long the kernel may use
-/// the rules of code that has been replaced.
+/// the rules of code that has been replaced, and how long a runtime's new frames wait for their names. With neither to
+/// expect, we wait eight times as long.
 const SAMPLES_PER_DRAIN: u32 = 8;
 const ALLOCATIONS_SWEEP: Duration = Duration::from_secs(5);
 const QUIET_DRAIN: Duration = Duration::from_millis(500);
@@ -122,8 +124,8 @@ impl Engine {
         let (mut helpers, warnings) = Helpers::start(sampler.poller().try_clone_to_owned()?, budget.parser_bytes)
             .context("cannot start the helper processes")?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let now = clock::now();
-        let mut pipeline = Pipeline::new(&options, budget, tables, RUNTIMES, metrics.clone(), now);
+        let (kernel_names, now) = (KernelNames::start(sampler.load_symbol_queries()), clock::now());
+        let mut pipeline = Pipeline::new(&options, budget, tables, kernel_names, RUNTIMES, metrics.clone(), now);
         let command_forks = forks_of_our_children(&options.scope);
         if !command_forks.is_empty() && options.dumped_pid.is_none() {
             pipeline.census().skip_first_listing(now);
@@ -176,10 +178,11 @@ impl Engine {
             let records = records.inspect(|record| recorder.add_record(record));
             self.pipeline.advance_to(watermark, records);
             answers.drain(..).for_each(|answer| self.pipeline.take_answer(answer));
-            let mut had_samples = false;
+            let (mut had_samples, mut had_runtimes) = (false, false);
             let has_more = self.sampler.drain_records(watermark, |record| match record {
                 Record::Sample(sample) => {
                     had_samples = true;
+                    had_runtimes |= !sample.header.walkers.is_empty();
                     #[cfg(feature = "internals")]
                     recorder.add_sample(&sample);
                     self.pipeline.take_sample(sample);
@@ -205,7 +208,8 @@ impl Engine {
                 break;
             }
             if !has_more {
-                let timeout = Timespec::try_from(self.time_to_sleep(watermark, had_samples)).unwrap_or_default();
+                let timeout =
+                    Timespec::try_from(self.time_to_sleep(watermark, had_samples, had_runtimes)).unwrap_or_default();
                 events.clear();
                 // An interruption only starts the next iteration early.
                 let _ = epoll::wait(self.sampler.poller(), rustix::buffer::spare_capacity(&mut events), Some(&timeout));
@@ -351,7 +355,7 @@ impl Engine {
         self.pipeline.update_metrics();
     }
 
-    fn time_to_sleep(&mut self, watermark: Time, had_samples: bool) -> Duration {
+    fn time_to_sleep(&mut self, watermark: Time, had_samples: bool, had_runtimes: bool) -> Duration {
         let is_waiting = self.pipeline.is_waiting_for_helpers()
             || self.pipeline.is_seeing_new_code()
             || self.pipeline.symbols().namer.has_urgent_wants();
@@ -359,7 +363,7 @@ impl Engine {
         let drain = drain.clamp(Duration::from_millis(5), QUIET_DRAIN);
         let longest = if is_waiting {
             drain.min(URGENT_NAMES)
-        } else if had_samples {
+        } else if had_runtimes || had_samples && !self.sampler.wakes_for_mappings(watermark, drain * 4) {
             drain
         } else {
             (drain * 8).min(QUIET_DRAIN)

@@ -48,7 +48,7 @@ struct Remote {
 impl Collector {
     /// Sampling runs on return. `on_round` is called on the collector's thread, and must not block.
     pub fn start(options: Options, registry: &mut Registry, on_round: Box<dyn FnMut(Round) + Send>) -> Result<Self> {
-        // Each CPU takes two descriptors. If the limit cannot be raised, the error that follows says so.
+        // Each CPU takes three descriptors. If the limit cannot be raised, the error that follows says so.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 

@@ -154,7 +154,7 @@ fn jit_file(bytes: &[u8], format: jit::Format) -> io::Result<()> {
 fn kallsyms(bytes: &[u8]) {
     let mut files = bytes.splitn(2, |byte| *byte == 0);
     let symbols = KernelSymbols::parse(files.next().unwrap_or_default(), files.next().unwrap_or_default());
-    symbols.text_bytes();
+    symbols.text();
     for symbol in symbols.iter() {
         for address in [symbol.start.wrapping_sub(1), symbol.start, symbol.start.wrapping_add(4096)] {
             assert!(symbols.lookup(address).is_none_or(|found| found.start <= address));

@@ -44,9 +44,10 @@ impl KernelSizes {
         (machine_bytes / u64::from(self.allocations) * 2 / 3).next_power_of_two().max(least)
     }
 
-    /// Adds the programs and the side-band rings to what the maps take.
+    /// Adds the programs and the side-band rings to what the maps take. Each CPU also has a ring of one page, and each
+    /// ring a page for its positions.
     pub fn kernel_bytes(&self, maps_bytes: u64, online_cpus: u64) -> u64 {
-        let side_band_bytes = u64::from(self.side_band_bytes_per_cpu).max(page_bytes()) + page_bytes();
+        let side_band_bytes = u64::from(self.side_band_bytes_per_cpu).max(page_bytes()) + 3 * page_bytes();
         maps_bytes + PROGRAMS_BYTES + side_band_bytes * online_cpus
     }
 }

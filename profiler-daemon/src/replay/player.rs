@@ -16,6 +16,7 @@ use crate::{
     profile::{Detail, Profile, folded},
     runtimes::{HELPER_HOOKS, interface::Runtime},
     sampler::{RawSample, SharedTable, Tables, side_band::SideBand},
+    symbols::KernelNames,
 };
 
 const TABLE_WORDS: usize = 1 << 18;
@@ -56,7 +57,8 @@ impl Replay {
         let tables =
             Tables { rules: SharedTable::detached(TABLE_WORDS), processes: SharedTable::detached(TABLE_WORDS) };
         let mut now = self.inputs.events[0].0;
-        let mut pipeline = Pipeline::new(&options, budget, tables, runtimes, metrics.clone(), now);
+        let mut pipeline =
+            Pipeline::new(&options, budget, tables, KernelNames::start(None), runtimes, metrics.clone(), now);
         for (time, input) in &self.inputs.events {
             now = *time;
             pipeline.advance_to(

@@ -1,4 +1,4 @@
-//! Calls of `bpf` that need only a program's descriptor. Through aya they would wait while a walker is verified.
+//! Calls of `bpf` that aya lacks, or that through aya would wait while a walker is verified.
 
 use std::{
     fs::File,
@@ -6,10 +6,13 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
+const PROG_LOAD: u32 = 5;
 const PROG_TEST_RUN: u32 = 10;
 const LINK_CREATE: u32 = 28;
 const ITER_CREATE: u32 = 33;
 const ATTACH_TRACE_ITER: u32 = 28;
+const PROG_TYPE_SYSCALL: u32 = 31;
+const SLEEPABLE: u32 = 1 << 4;
 
 /// The start of `union bpf_attr`, in 32-bit words.
 type Attributes = [u32; 16];
@@ -35,16 +38,36 @@ fn starting_with(fd: BorrowedFd) -> Attributes {
     attributes
 }
 
+fn set_pointer<T>(attributes: &mut Attributes, index: usize, pointer: *const T) {
+    let address: [u32; 2] = bytemuck::cast(pointer.expose_provenance() as u64);
+    attributes[index..index + 2].copy_from_slice(&address);
+}
+
 /// Runs a raw tracepoint's program once, on this thread, and returns its result.
-pub fn run(program: BorrowedFd, arguments: [u64; 3]) -> io::Result<u32> {
+pub fn run(program: BorrowedFd, mut arguments: [u64; 3]) -> io::Result<u32> {
+    run_with_context(program, bytemuck::bytes_of_mut(&mut arguments))
+}
+
+/// The same for any context. A program of the type `syscall` may change it.
+pub fn run_with_context(program: BorrowedFd, context: &mut [u8]) -> io::Result<u32> {
     const RESULT: usize = 1;
     const CONTEXT_BYTES: usize = 10;
     const CONTEXT: usize = 12;
     let mut attributes = starting_with(program);
-    attributes[CONTEXT_BYTES] = size_of_val(&arguments) as u32;
-    let address: [u32; 2] = bytemuck::cast(arguments.as_ptr().expose_provenance() as u64);
-    attributes[CONTEXT..CONTEXT + 2].copy_from_slice(&address);
+    attributes[CONTEXT_BYTES] = context.len() as u32;
+    set_pointer(&mut attributes, CONTEXT, context.as_mut_ptr());
     call(PROG_TEST_RUN, &mut attributes).map(|_| attributes[RESULT])
+}
+
+pub fn load_syscall_program(code: &[Instruction]) -> io::Result<OwnedFd> {
+    const CODE: usize = 2;
+    const LICENSE: usize = 4;
+    const FLAGS: usize = 11;
+    let mut attributes = Attributes::default();
+    (attributes[0], attributes[1], attributes[FLAGS]) = (PROG_TYPE_SYSCALL, code.len() as u32, SLEEPABLE);
+    set_pointer(&mut attributes, CODE, code.as_ptr());
+    set_pointer(&mut attributes, LICENSE, c"Dual MIT/GPL".as_ptr());
+    create(PROG_LOAD, attributes)
 }
 
 pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
@@ -56,4 +79,45 @@ pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
 /// Reading the file runs the iterator's program for each task.
 pub fn iterate(link: BorrowedFd) -> io::Result<File> {
     create(ITER_CREATE, starting_with(link)).map(File::from)
+}
+
+/// A `struct bpf_insn`. Each of these works on 64 bits.
+#[repr(C)]
+pub struct Instruction {
+    code: u8,
+    registers: u8,
+    offset: i16,
+    constant: i32,
+}
+
+impl Instruction {
+    pub const EXIT: Self = Self::new(0x95, 0, 0, 0, 0);
+
+    const fn new(code: u8, to: u8, from: u8, offset: i16, constant: i32) -> Self {
+        Self { code, registers: to | from << 4, offset, constant }
+    }
+
+    pub fn set(to: u8, constant: i32) -> Self {
+        Self::new(0xb7, to, 0, 0, constant)
+    }
+
+    pub fn add(to: u8, constant: i16) -> Self {
+        Self::new(0x07, to, 0, 0, constant.into())
+    }
+
+    pub fn copy(to: u8, from: u8) -> Self {
+        Self::new(0xbf, to, from, 0, 0)
+    }
+
+    pub fn load(to: u8, base: u8, offset: i16) -> Self {
+        Self::new(0x79, to, base, offset, 0)
+    }
+
+    pub fn store(base: u8, offset: i16, from: u8) -> Self {
+        Self::new(0x7b, base, from, offset, 0)
+    }
+
+    pub fn call(helper: i32) -> Self {
+        Self::new(0x85, 0, 0, 0, helper)
+    }
 }

@@ -16,6 +16,8 @@ use super::{
     target::Event,
 };
 
+const ONCE: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlags::ONESHOT);
+
 pub struct Cpus {
     online: BTreeMap<u32, Cpu>,
     program: OwnedFd,
@@ -30,6 +32,9 @@ pub struct Cpus {
 
 struct Cpu {
     side_band: SideBandRing,
+    /// Wakes the poller for one new mapping, and then not until it is armed again. Once its ring is full, it does not
+    /// even interrupt the process.
+    alert: SideBandRing,
     sampling: Option<File>,
     ticks: u64,
     nanos_enabled: Option<u64>,
@@ -59,6 +64,17 @@ impl Cpus {
 
     pub fn rings(&self) -> impl Iterator<Item = &SideBandRing> {
         self.online.values().map(|cpu| &cpu.side_band)
+    }
+
+    /// Has the poller wake for the next mapping of code. Returns false if one may have come since the last call.
+    pub fn arm_alerts(&self) -> bool {
+        let mut were_silent = true;
+        for cpu in self.online.values().filter(|cpu| cpu.alert.discard()) {
+            // If it fails, the caller's timer remains.
+            let _ = epoll::modify(&self.poller, cpu.alert.fd(), epoll::EventData::new_u64(0), ONCE);
+            were_silent = false;
+        }
+        were_silent
     }
 
     /// 0 stops sampling.
@@ -98,13 +114,15 @@ impl Cpus {
     }
 
     fn add(&mut self, cpu: u32) -> Result<()> {
-        let side_band = match SideBandRing::open(cpu, self.side_band_bytes) {
+        let open = || Ok((SideBandRing::open(cpu, self.side_band_bytes)?, SideBandRing::open_alert(cpu)?));
+        let (side_band, alert) = match open() {
             Err(error) if went_offline(&error) => return Ok(()),
-            ring => ring.map_err(|error| explain(Event::CpuClock, &error))?,
+            rings => rings.map_err(|error| explain(Event::CpuClock, &error))?,
         };
         let readable = epoll::EventFlags::IN | epoll::EventFlags::ET;
         epoll::add(&self.poller, side_band.fd(), epoll::EventData::new_u64(0), readable)?;
-        self.online.insert(cpu, Cpu { side_band, sampling: None, ticks: 0, nanos_enabled: None });
+        epoll::add(&self.poller, alert.fd(), epoll::EventData::new_u64(0), ONCE)?;
+        self.online.insert(cpu, Cpu { side_band, alert, sampling: None, ticks: 0, nanos_enabled: None });
         self.restart_sampling(cpu)
     }
 
@@ -140,7 +158,7 @@ fn explain(event: Event, error: &io::Error) -> anyhow::Error {
             "cannot open perf events: {error}; run as root, or check kernel.perf_event_paranoid, seccomp filters and \
              the locked-memory limit (ulimit -l, or CAP_IPC_LOCK)"
         ),
-        Some(libc::EMFILE) => anyhow!("cannot open perf events: {error}; each CPU takes two, so raise ulimit -n"),
+        Some(libc::EMFILE) => anyhow!("cannot open perf events: {error}; each CPU takes three, so raise ulimit -n"),
         _ => anyhow!("cannot open the perf event {name}: {error}"),
     }
 }

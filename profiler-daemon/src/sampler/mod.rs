@@ -14,12 +14,14 @@ mod sample;
 mod shared_table;
 pub mod side_band;
 mod sizes;
+mod symbol_queries;
 mod target;
 mod walker_loader;
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -35,7 +37,7 @@ use rustix::event::epoll;
 
 use self::{
     allocations::Allocations, cpus::Cpus, mapped::Mapped, programs::Programs, side_band::SideBand,
-    walker_loader::WalkerLoader,
+    symbol_queries::SymbolQueries, walker_loader::WalkerLoader,
 };
 pub use self::{
     lister::{Lister, Listing, ListingRequest, Thread},
@@ -45,7 +47,7 @@ pub use self::{
     shared_table::SharedTable,
     target::{Event, Scope, Settings, process_of},
 };
-use crate::{clock::Time, memory::kernel::KernelSizes};
+use crate::{clock::Time, memory::kernel::KernelSizes, process::Change, symbols::KernelQueries};
 
 /// The tables by which the kernel walks stacks.
 pub struct Tables {
@@ -77,6 +79,8 @@ pub struct Sampler {
     /// Side-band records that were drained, but are later than the watermark.
     early: Vec<(Time, SideBand)>,
     words: Vec<u64>,
+    /// When a drain last had a mapping.
+    last_mapping: Time,
 }
 
 impl Sampler {
@@ -152,6 +156,7 @@ impl Sampler {
             frequency_hz: 0,
             early: Vec::new(),
             words: Vec::new(),
+            last_mapping: 0,
         };
         Ok((sampler, tables))
     }
@@ -196,6 +201,12 @@ impl Sampler {
 
     pub fn load_lister(&self) -> Result<Lister> {
         Lister::load(&mut self.programs(), self.control.clone())
+    }
+
+    /// `None` on an old kernel.
+    pub fn load_symbol_queries(&self) -> Option<Box<dyn KernelQueries>> {
+        let queries = SymbolQueries::load(&mut self.programs());
+        Some(Box::new(queries.inspect_err(|error| tracing::debug!("/proc/kallsyms is read: {error:#}")).ok()?))
     }
 
     pub fn heap_probes(&mut self) -> Option<&mut HeapProbes> {
@@ -253,9 +264,22 @@ impl Sampler {
         if overflowed {
             self.early.push((watermark, SideBand::Lost));
         }
+        if self
+            .early
+            .iter()
+            .any(|(_, it)| matches!(it, SideBand::Lost | SideBand::Process { change: Change::Mapped(_), .. }))
+        {
+            self.last_mapping = watermark;
+        }
         self.early.sort_by_key(|(time, _)| *time);
         let due = self.early.partition_point(|(time, _)| *time <= watermark);
         self.early.drain(..due)
+    }
+
+    /// Whether the poller will wake for any mapping that the last drain did not have. That is arranged only once none
+    /// has come for `quiet`, so a busy host does not wake us for each.
+    pub fn wakes_for_mappings(&mut self, now: Time, quiet: Duration) -> bool {
+        now >= self.last_mapping + crate::clock::nanos(quiet) && self.cpus.arm_alerts()
     }
 
     /// Hands over the records up to `watermark`, and returns whether a later one is waiting.

@@ -127,6 +127,17 @@ pub struct SideBandRing {
 impl SideBandRing {
     /// `bytes` is a power of two.
     pub fn open(cpu: u32, bytes: usize) -> io::Result<Self> {
+        // The kernel only counts listeners by MMAP, and only adds the inode for MMAP2.
+        let records = MMAP | MMAP2 | COMM | COMM_EXEC | TASK | KSYMBOL;
+        Self::open_for(records, cpu, bytes, |bytes| bytes / 4)
+    }
+
+    /// A ring of one page, which is readable as soon as code has been mapped.
+    pub fn open_alert(cpu: u32) -> io::Result<Self> {
+        Self::open_for(MMAP, cpu, 0, |_| 1)
+    }
+
+    fn open_for(records: u64, cpu: u32, bytes: usize, watermark: fn(u32) -> u32) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let bytes = bytes.max(page);
         let attributes = Attributes {
@@ -134,9 +145,8 @@ impl SideBandRing {
             config: SOFTWARE_DUMMY,
             sample_type: SAMPLE_TIME,
             read_format: FORMAT_TIME_ENABLED,
-            // The kernel only counts listeners by MMAP, and only adds the inode for MMAP2.
-            flags: MMAP | MMAP2 | COMM | COMM_EXEC | TASK | KSYMBOL | SAMPLE_ID_ALL | USE_CLOCKID | WATERMARK,
-            wakeup_watermark: bytes as u32 / 4,
+            flags: records | SAMPLE_ID_ALL | USE_CLOCKID | WATERMARK,
+            wakeup_watermark: watermark(bytes as u32),
             clock: libc::CLOCK_MONOTONIC,
             ..Default::default()
         };
@@ -159,6 +169,14 @@ impl SideBandRing {
             self.memory.set(DATA_TAIL, head * 8);
         }
         head - tail + LONGEST_RECORD_WORDS > self.data_words
+    }
+
+    /// Drops the waiting records, and returns whether there were any.
+    pub fn discard(&self) -> bool {
+        let head = self.memory.word(DATA_HEAD);
+        let had_records = self.memory.word(DATA_TAIL) != head;
+        self.memory.set(DATA_TAIL, head);
+        had_records
     }
 
     /// Never advances again once the CPU has been offline.

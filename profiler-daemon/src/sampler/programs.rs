@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::{
-    Ebpf, EbpfLoader, VerifierLogLevel,
+    Ebpf, VerifierLogLevel,
     maps::{Map, MapData, ProgramArray},
     programs::{Iter, KProbe, Program, ProgramError, RawTracePoint},
 };
@@ -16,7 +16,7 @@ use profiler_common::{
 
 use super::{
     host::explain,
-    kernel::{Choice, Kernel, Variant},
+    kernel::{Choice, Kernel, Variant, loader},
     mapped::Mapped,
     sizes,
     target::{Event, Scope, Settings},
@@ -106,8 +106,7 @@ impl Programs {
         let lists_processes = matches!(settings.scope, Scope::Processes(_));
         let log_level =
             if tracing::enabled!(tracing::Level::DEBUG) { aya_log::Level::Debug } else { aya_log::Level::Info };
-        let ebpf = EbpfLoader::new()
-            .btf(None)
+        let ebpf = loader()
             .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
             .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &(log_level as u8), false)

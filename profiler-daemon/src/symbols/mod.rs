@@ -7,6 +7,8 @@ mod elf;
 mod file;
 mod kernel;
 mod kernel_changes;
+mod kernel_list;
+mod kernel_lookup;
 mod metered_cache;
 mod naming;
 mod proc_table;
@@ -20,6 +22,7 @@ pub use self::{
     file::{Code, File, OpenQuery, locator, unreadable},
     kernel::{KERNEL_TEXT_BYTES, KernelName, KernelNames},
     kernel_changes::CodeChange,
+    kernel_lookup::KernelQueries,
     metered_cache::CacheMetrics,
     naming::{Batch, Namer},
     proc_table::{ProcTable, ProcessLabels},
@@ -53,14 +56,14 @@ pub struct SymbolCache {
 }
 
 impl SymbolCache {
-    pub fn new(options: CacheOptions, namer: Namer, metrics: &CacheMetrics) -> Self {
+    pub fn new(options: CacheOptions, namer: Namer, kernel: KernelNames, metrics: &CacheMetrics) -> Self {
         Self {
             pids: MeteredCache::new("pid", options.pid, ProcTable::heap_bytes, metrics),
             by_build_id: MeteredCache::new("build_id", options.build_id, Binary::heap_bytes, metrics),
             by_file: MeteredCache::new("same_file", options.same_file, Binary::heap_bytes, metrics),
             files: Files::default(),
             namer,
-            kernel: KernelNames::start(),
+            kernel,
         }
     }
 

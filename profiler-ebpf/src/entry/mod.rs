@@ -9,3 +9,5 @@ mod heap;
 mod listing;
 mod off_cpu;
 mod pages;
+#[cfg(not(feature = "legacy"))]
+mod symbol;

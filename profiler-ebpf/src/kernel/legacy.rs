@@ -4,12 +4,20 @@ use core::intrinsics::{AtomicOrdering::Relaxed, atomic_xadd};
 
 use aya_ebpf::maps::Array;
 
-use super::{Task, TypedTask};
+use super::{Labelled, Task, TypedTask};
 use crate::config::config;
 
 /// For a hash map that is added to inside the scheduler or the page allocator.
 /// It is allocated in advance, since `kmalloc` can deadlock there.
 pub const HASH_FLAGS: u32 = 0;
+
+/// All walkers together have to fit the verifier's limits, so they take each frame by itself.
+pub const USUAL_FRAMES: usize = 0;
+
+#[inline(always)]
+pub fn current_labelled() -> impl Labelled {
+    Task::current()
+}
 
 /// Where the current thread's user registers are saved: at the top of its kernel stack.
 #[inline(always)]

@@ -88,6 +88,31 @@ impl Task {
     }
 }
 
+/// The fields of a task that every sample has.
+pub trait Labelled: Copy {
+    fn word(self, offset: u32) -> u64;
+    /// `None` for the main thread itself.
+    fn main_thread(self) -> Option<Self>;
+    fn comm(self) -> [u8; 16];
+}
+
+impl Labelled for Task {
+    #[inline(always)]
+    fn word(self, offset: u32) -> u64 {
+        self.field(offset)
+    }
+
+    #[inline(always)]
+    fn main_thread(self) -> Option<Self> {
+        Some(self.leader()).filter(|leader| leader.0 != self.0)
+    }
+
+    #[inline(always)]
+    fn comm(self) -> [u8; 16] {
+        self.field(config!(offsets.task_comm))
+    }
+}
+
 /// A `struct task_struct` whose type the verifier knows, as some helpers need.
 #[derive(Clone, Copy)]
 pub struct TypedTask(*mut c_void);

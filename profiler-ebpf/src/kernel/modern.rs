@@ -7,11 +7,41 @@ use core::{
 
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated as helper, maps::Array};
 
-use super::TypedTask;
+use super::{Labelled, TypedTask};
+use crate::config::config;
 
 /// For a hash map that is added to inside the scheduler or the page allocator.
 /// Its elements take memory only while they exist.
 pub const HASH_FLAGS: u32 = BPF_F_NO_PREALLOC;
+
+/// How many native frames one iteration of the walk may take. The verifier checks each.
+pub const USUAL_FRAMES: usize = 8;
+
+#[inline(always)]
+pub fn current_labelled() -> impl Labelled {
+    // SAFETY: the helper takes no arguments.
+    TypedTask(unsafe { helper::bpf_get_current_task_btf() }.cast())
+}
+
+/// The offsets are constants to the verifier, so it allows plain loads, which cost far less than a helper's call.
+impl Labelled for TypedTask {
+    #[inline(always)]
+    fn word(self, offset: u32) -> u64 {
+        // SAFETY: the verifier checks the offset against the task's type, and the kernel handles a fault.
+        unsafe { self.0.byte_add(offset as usize).cast::<u64>().read_volatile() }
+    }
+
+    #[inline(always)]
+    fn main_thread(self) -> Option<Self> {
+        Some(Self(self.word(config!(offsets.task_group_leader)) as *mut c_void)).filter(|leader| leader.0 != self.0)
+    }
+
+    #[inline(always)]
+    fn comm(self) -> [u8; 16] {
+        let offset = config!(offsets.task_comm);
+        bytemuck::cast([self.word(offset), self.word(offset + 8)])
+    }
+}
 
 /// Where the current thread's user registers are saved: at the top of its kernel stack.
 #[inline(always)]
@@ -25,6 +55,16 @@ pub fn user_registers_address() -> u64 {
 pub fn user_registers_address_of(task: TypedTask) -> u64 {
     // SAFETY: the helper is given the typed task that it asks for.
     unsafe { helper::bpf_task_pt_regs(task.0.cast()) as u64 }
+}
+
+/// Writes the name of the kernel's function at `address`. Returns the length of the whole text, with its zero byte.
+#[inline(always)]
+pub fn describe_address(text: &mut [u8], mut address: u64) -> u32 {
+    // The verifier needs it in read-only data.
+    static FORMAT: [u8; 4] = *b"%pS\0";
+    let (into, format) = (text.as_mut_ptr().cast(), FORMAT.as_ptr().cast());
+    // SAFETY: the helper writes no more than the slice's length, and the format takes one word.
+    unsafe { helper::bpf_snprintf(into, text.len() as u32, format, &raw mut address, 8) }.max(0) as u32
 }
 
 /// Sets or clears one bit of a bitmap.

@@ -107,21 +107,6 @@ fn no_file_stays_open_past_its_round() {
 }
 
 #[test]
-fn hidden_kernel_addresses_get_one_warning_and_no_names() {
-    let scratch = Scratch::new();
-    let hide = "sed -E 's/^[0-9a-f]+/0000000000000000/' /proc/kallsyms > zeros; mount --bind zeros /proc/kallsyms";
-    let record = "$PROFILER record -F 997 -o out.folded -- dd if=/dev/zero of=/dev/null bs=1M count=20000 status=none";
-    scratch.write("hidden.sh", format!("{hide}; {record}"));
-    let outcome = scratch.try_sh("unshare --mount bash -e hidden.sh");
-    let warnings = outcome.stderr.lines().filter(|line| line.contains("kallsyms"));
-    assert!(
-        matches!(warnings.collect::<Vec<_>>()[..], [line] if line.contains("kptr_restrict") && line.contains("CAP_SYSLOG")),
-        "{outcome:?}"
-    );
-    profiler_tests::Folded::parse(&scratch.read("out.folded")).assert_share(r".*(read|write).* > \[kernel\]", 0.9);
-}
-
-#[test]
 fn files_are_parsed_without_privileges() {
     let scratch = Scratch::new();
     let daemon = Daemon::start(&scratch);

@@ -10,6 +10,7 @@ mod install;
 mod interpreters;
 mod java;
 mod jit;
+mod kernel_names;
 mod kernels;
 mod labels;
 mod memory;

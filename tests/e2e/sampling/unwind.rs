@@ -307,6 +307,16 @@ mod libraries {
         }
     }
 
+    /// After a quiet second the daemon drains only twice a second, unless a mapping wakes it.
+    #[test]
+    fn one_that_replaces_another_after_a_quiet_time_cuts_few_stacks() {
+        let scratch = build(&format!("$CC $PROGRAMS/shapes.c -o app; {}", twin_libraries(1300)));
+        let profile = scratch.record(&["-F", "101", "--stats", "stats"], "./app plugins ./a.so ./b.so ./a.so ./b.so");
+        let stale = scratch.metrics("stats").sum(r#"profilerd_samples_total{outcome="stale_rules"}"#);
+        assert!(stale <= 3.0 * 9.0 + profile.stolen_share() * profile.total() as f64, "{stale}");
+        profile.assert_share(&rooted("main > run_plugin > plugin_main > hot_b"), 0.4 - profile.stolen_share());
+    }
+
     #[test]
     fn two_take_turns_at_one_address_every_few_milliseconds() {
         let profile = record(&build(&format!("{LOADER}; {}", twin_libraries(2))), "./app alternate");

@@ -4,7 +4,7 @@ mod bpf;
 mod parse;
 mod table;
 
-pub use table::{KernelSymbol, KernelSymbols};
+pub use table::{BPF_MODULE, KernelSymbol, KernelSymbols};
 
 impl KernelSymbols {
     /// Those of the running kernel.
@@ -66,7 +66,7 @@ half a li";
     #[test]
     fn the_meaningful_alias_wins() {
         let symbols = symbols();
-        assert_eq!(symbols.text_start(), 0xffff_ffff_8100_0000);
+        assert_eq!(symbols.text().start, 0xffff_ffff_8100_0000);
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0000), Some("startup_64"));
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0130), Some("ksys_read"));
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0200), Some("__x64_sys_getpid"));

@@ -61,15 +61,10 @@ impl KernelSymbols {
         Some(KernelSymbol { name, module: block.module.as_deref(), start: block.start + u64::from(offset) })
     }
 
-    /// Where the kernel's own text starts; 0 when hidden.
-    pub fn text_start(&self) -> u64 {
-        self.text_start
-    }
-
-    /// How far its own text reaches from there.
-    pub fn text_bytes(&self) -> u64 {
+    /// The kernel's own text, which is empty when hidden.
+    pub fn text(&self) -> std::ops::Range<u64> {
         let text = self.blocks.get(self.blocks.partition_point(|block| block.end <= self.text_start));
-        text.map_or(0, |block| block.end - self.text_start)
+        self.text_start..text.map_or(0, |block| block.end)
     }
 
     /// Whether the kernel gave zero for every address, as `kptr_restrict` or a lack of CAP_SYSLOG makes it do.

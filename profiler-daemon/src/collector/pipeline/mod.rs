@@ -37,7 +37,7 @@ use crate::{
     profile,
     runtimes::{Runtimes, interface::Runtime},
     sampler::{RawSample, Tables, comm_bytes, side_band::SideBand},
-    symbols::{Namer, ProcTable, SymbolCache},
+    symbols::{KernelNames, Namer, ProcTable, SymbolCache},
 };
 
 /// A sample may be this much older than the time at which it is drained.
@@ -78,6 +78,7 @@ impl Pipeline {
         options: &Options,
         budget: Budget,
         tables: Tables,
+        kernel_names: KernelNames,
         runtimes: &'static [&'static dyn Runtime],
         metrics: Metrics,
         now: Time,
@@ -86,7 +87,7 @@ impl Pipeline {
         let runtimes = Runtimes::new(runtimes, metrics.runtimes.clone());
         Self {
             tracker: Tracker::default(),
-            symbols: SymbolCache::new(options.caches, namer, &metrics.caches),
+            symbols: SymbolCache::new(options.caches, namer, kernel_names, &metrics.caches),
             resolver: Resolver::new(options, budget.rules_bytes, runtimes, crate::sampler::address_mask()),
             publisher: Publisher::new(tables),
             requests: Requests::default(),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use memmap2::MmapOptions;
 
 const OWN_PATH: &str = "/sys/kernel/btf/vmlinux";
 const BTF_MAGIC: [u8; 2] = 0xeb9f_u16.to_ne_bytes();
@@ -16,18 +17,26 @@ const MAX_MIB: u64 = 64;
 /// The dictionary of `xz -9` is 64 MiB.
 const MAX_XZ_KIB: u32 = 80 << 10;
 
-pub fn read_own() -> Result<Vec<u8>> {
-    fs::read(OWN_PATH).map_err(|error| {
+pub type Content = Box<dyn AsRef<[u8]>>;
+
+#[allow(unsafe_code)]
+pub fn read_own() -> Result<Content> {
+    // From Linux 6.16 on it can be mapped, which saves a thousand reads.
+    // SAFETY: it is the kernel's read-only data, and never changes.
+    if let Ok(mapped) = File::open(OWN_PATH).and_then(|file| unsafe { MmapOptions::new().map_copy_read_only(&file) }) {
+        return Ok(Box::new(mapped));
+    }
+    Ok(Box::new(fs::read(OWN_PATH).map_err(|error| {
         anyhow!(
             "cannot read {OWN_PATH} ({error}): mount /sys, or if the kernel was built without CONFIG_DEBUG_INFO_BTF, \
              give its BTF with --btf FILE"
         )
-    })
+    })?))
 }
 
 /// Takes plain BTF, or BTFHub's `.tar.xz` with that as its only file.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    unpack(path).with_context(|| format!("cannot read the BTF file {}", path.display()))
+pub fn read(path: &Path) -> Result<Content> {
+    Ok(Box::new(unpack(path).with_context(|| format!("cannot read the BTF file {}", path.display()))?))
 }
 
 fn unpack(path: &Path) -> Result<Vec<u8>> {

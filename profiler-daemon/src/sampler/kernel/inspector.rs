@@ -4,14 +4,14 @@ use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
-    Ebpf, EbpfLoader,
+    Ebpf,
     maps::Array,
     programs::{RawTracePoint, RawTracePointRunOptions, TestRun},
 };
 use bytemuck::Pod;
 use profiler_common::{config::Offsets, inspection::Findings};
 
-use super::btf::Btf;
+use super::{btf::Btf, loader::loader};
 use crate::sampler::host::{self, explain};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/inspector.o");
@@ -24,7 +24,7 @@ pub struct Inspector(Ebpf);
 impl Inspector {
     pub fn load() -> Result<Self> {
         let load = || {
-            let mut inspector = Self(EbpfLoader::new().btf(None).load(OBJECT)?);
+            let mut inspector = Self(loader().load(OBJECT)?);
             inspector.program("read_memory")?.load()?;
             Ok(inspector)
         };

@@ -3,6 +3,7 @@
 mod btf;
 mod btf_file;
 mod inspector;
+mod loader;
 mod lock_up;
 mod variant;
 
@@ -14,12 +15,13 @@ use profiler_common::config::Offsets;
 use self::inspector::Inspector;
 pub use self::{
     btf::Btf,
+    loader::loader,
     variant::{Choice, Variant},
 };
 
 /// The kernel's BTF, and whether it came from a file of the user's.
 pub struct Description {
-    bytes: Vec<u8>,
+    bytes: btf_file::Content,
     is_given: bool,
 }
 
@@ -38,7 +40,7 @@ pub struct Kernel<'a> {
 impl<'a> Kernel<'a> {
     /// Wrong offsets would give wrong stacks, so a file's are first tried on this process.
     pub fn new(description: &'a Description) -> Result<Self> {
-        let btf = Btf::parse(&description.bytes).context("the kernel's BTF is malformed")?;
+        let btf = Btf::parse((*description.bytes).as_ref()).context("the kernel's BTF is malformed")?;
         let mut inspector = description.is_given.then(Inspector::load).transpose()?;
         inspector.iter_mut().try_for_each(|inspector| inspector.check_offsets(&btf))?;
         Ok(Self { btf, inspector })
