@@ -40,6 +40,7 @@ ffffffff81000000 T startup_64
 ffffffff81000100 T __pfx_ksys_read
 ffffffff81000110 T ksys_read
 ffffffff81000120 t $x
+ffffffff810001f0 r a_table_in_the_text
 ffffffff81000200 t __do_sys_getpid
 ffffffff81000200 T __ia32_sys_getpid
 ffffffff81000200 T __x64_sys_getpid
@@ -66,7 +67,7 @@ half a li";
     #[test]
     fn the_meaningful_alias_wins() {
         let symbols = symbols();
-        assert_eq!(symbols.text().start, 0xffff_ffff_8100_0000);
+        assert_eq!(symbols.text(), 0xffff_ffff_8100_0000..0xffff_ffff_8100_0400);
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0000), Some("startup_64"));
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0130), Some("ksys_read"));
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0200), Some("__x64_sys_getpid"));

@@ -44,8 +44,10 @@ pub fn parse(mut kallsyms: impl BufRead, modules: &[u8]) -> std::io::Result<Kern
             symbols.insert(address, UNSIZED_BYTES, name);
             continue;
         }
-        if name == "_stext" {
-            symbols.text_start = address;
+        match (name, module) {
+            ("_stext", "") => symbols.text.start = address,
+            ("_etext", "") => symbols.text.end = address,
+            _ => {}
         }
         let is_function = is_text && !matches!(name, "_etext" | "_einittext" | "__inittext_end" | "__init_end");
         // Of the kernel's own data, which is listed in order, only the first after some text is of use.
@@ -65,8 +67,8 @@ pub fn parse(mut kallsyms: impl BufRead, modules: &[u8]) -> std::io::Result<Kern
     symbols.names.shrink_to_fit();
     rows.sort_by_key(|row| row.address);
     symbols.blocks = blocks(&rows, &symbols.names, &module_names, &module_ranges(modules));
-    if symbols.text_start == 0 {
-        symbols.text_start = symbols.blocks.first().map_or(0, |block| block.start);
+    if symbols.text.start == 0 || symbols.text.is_empty() {
+        symbols.text = symbols.blocks.first().map_or(0..0, |block| block.start..block.end);
     }
     Ok(symbols)
 }

@@ -1,6 +1,6 @@
 //! The table of the kernel's functions, and look-ups in it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 /// The module that `/proc/kallsyms` lists BPF programs under.
 pub const BPF_MODULE: &str = "bpf";
@@ -16,7 +16,7 @@ pub struct KernelSymbols {
     pub(super) names: String,
     /// Code that comes and goes, by its start: length and name.
     pub(super) programs: BTreeMap<u64, (u32, Box<str>)>,
-    pub(super) text_start: u64,
+    pub(super) text: Range<u64>,
 }
 
 /// Neighbouring functions of one module. Each reaches to the next, and the last to `end`.
@@ -62,9 +62,8 @@ impl KernelSymbols {
     }
 
     /// The kernel's own text, which is empty when hidden.
-    pub fn text(&self) -> std::ops::Range<u64> {
-        let text = self.blocks.get(self.blocks.partition_point(|block| block.end <= self.text_start));
-        self.text_start..text.map_or(0, |block| block.end)
+    pub fn text(&self) -> Range<u64> {
+        self.text.clone()
     }
 
     /// Whether the kernel gave zero for every address, as `kptr_restrict` or a lack of CAP_SYSLOG makes it do.
