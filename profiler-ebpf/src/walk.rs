@@ -111,25 +111,26 @@ fn add_usual_frames(scratch: &mut Scratch, cache: &WalkCache) -> Option<bool> {
     if USUAL_FRAMES == 0 || usize::from(record.header.user_frames) + USUAL_FRAMES >= MAX_USER_FRAMES {
         return None;
     }
-    let (mut frame, start) = (UsualFrame::of(&copy.cursor)?, record.start_of(2 * USUAL_FRAMES)?);
-    let (salt, mut count) = (WalkCache::salt(&record.header), 0);
-    let items = record.words[start..][..2 * USUAL_FRAMES].as_chunks_mut().0;
-    while let Some(item) = items.get_mut(count)
+    let (mut frame, salt, mut count) = (UsualFrame::of(&copy.cursor)?, WalkCache::salt(&record.header), 0);
+    while count != USUAL_FRAMES
         && let Some(row) = cache.get(frame.address ^ salt).filter(|row| row & MARK_MASK == 0)
     {
-        *item = item::machine_frame(frame.address, frame.sp);
-        let Some(caller) = frame.caller(Rule::from_row(row), config!(address_mask), stack) else {
-            if Rule::from_row(row).kind() == Kind::Root {
-                (progress.is_walking, record.header.end, count) = (false, End::Complete as u8, count + 1);
-            }
+        let rule = Rule::from_row(row);
+        let caller = frame.caller(rule, config!(address_mask), stack);
+        if caller.is_none() && rule.kind() != Kind::Root || !record.push(item::machine_frame(frame.address, frame.sp)) {
+            break;
+        }
+        count += 1;
+        let Some(caller) = caller else {
+            (progress.is_walking, record.header.end) = (false, End::Complete as u8);
             break;
         };
-        (frame, count) = (caller, count + 1);
+        frame = caller;
     }
     if count == 0 {
         return None;
     }
-    (copy.cursor, record.length) = (frame.to_cursor(), start + 2 * count);
+    copy.cursor = frame.to_cursor();
     record.header.user_frames += count as u16;
     Some(reload(&progress.is_walking))
 }

@@ -98,10 +98,12 @@ proptest! {
         origin in 0..3usize,
     ) {
         let arch = if is_arm64 { Arch::AARCH64 } else { Arch::X86_64 };
-        let cursor = [Cursor::interrupted(1, sp, fp, lr), Cursor::returned_to(1, sp, fp), Cursor::chained_to(1, sp, fp)][origin];
+        let cursor =
+            [Cursor::interrupted(1, sp, fp, lr), Cursor::returned_to(1, sp, fp), Cursor::chained_to(1, sp, fp)][origin];
         let usual = UsualFrame::of(&cursor).and_then(|frame| frame.caller(rule, u64::MAX, &mut Stack(&words)));
         let general = step(&arch, &cursor, rule, u64::MAX, &mut Stack(&words));
-        let is_usual = origin < 2 && matches!(rule.kind(), Kind::FromSp | Kind::FromFp) && rule.return_below_cfa_bytes() > 0;
+        let is_usual =
+            origin < 2 && matches!(rule.kind(), Kind::FromSp | Kind::FromFp) && rule.return_below_cfa_bytes() > 0;
         prop_assert_eq!(usual.map(UsualFrame::to_cursor), general.ok().filter(|_| is_usual));
     }
 

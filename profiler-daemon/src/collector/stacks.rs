@@ -222,7 +222,7 @@ impl StackTable {
             .for_each(|binary| symbols.look_for_better_names(binary));
     }
 
-    /// `None` for a stack with a runtime's frames. A file counts by its address, which is safe once the stack is interned.
+    /// `None` for a stack with a runtime's frames. A file counts by its address, so the table has to hold it.
     fn digest(&mut self, frames: Frames, symbols: &SymbolCache) -> Option<[u64; 2]> {
         // Secret, so that no program can choose two stacks with one digest.
         static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));

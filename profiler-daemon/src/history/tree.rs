@@ -81,7 +81,7 @@ pub struct Tree {
     pub sites: IndexSet<Site>,
     /// Each node's parent and site.
     pub nodes: Vec<(NodeId, u32)>,
-    /// The first child of each node and of the root, or [`ROOT`]. Most have no other, and it lies next to them in `nodes`.
+    /// The first child of each node and of the root, or [`ROOT`]. Most have no other, and it follows them in `nodes`.
     first_children: Vec<NodeId>,
     /// The other children, by parent and site. An [`IndexSet`] would miss the CPU's cache twice.
     later_children: HashMap<(NodeId, u32), NodeId>,

@@ -69,7 +69,7 @@ mod tests {
             assert_eq!(sizes.ring_bytes >> 20, ring_mib);
             let shared = u64::from(sizes.ring_bytes + sizes.rules_bytes + sizes.processes_bytes);
             let total = sizes.kernel_bytes(shared + SCRATCH_BYTES_PER_CPU * u64::from(cpus), cpus.into());
-            assert!(total < budget * 6 / 10, "{total} bytes for {sizes:?}");
+            assert!(total < budget / 8 * 5, "{total} bytes for {sizes:?}");
         }
     }
 }

@@ -8,8 +8,8 @@ import java.util.concurrent.Executors;
 /** Pages PORT: serves the file `page` as HTML, on loopback. */
 public class Pages {
     public static void main(String[] arguments) throws Exception {
-        InetSocketAddress address = new InetSocketAddress(InetAddress.getLoopbackAddress(), Integer.parseInt(arguments[0]));
-        HttpServer server = HttpServer.create(address, 64);
+        int port = Integer.parseInt(arguments[0]);
+        HttpServer server = HttpServer.create(new InetSocketAddress(InetAddress.getLoopbackAddress(), port), 64);
         server.createContext("/", exchange -> {
             byte[] body = Files.readString(Paths.get("page")).replace("&", "&amp;").replace("<", "&lt;").getBytes();
             exchange.sendResponseHeaders(200, body.length);

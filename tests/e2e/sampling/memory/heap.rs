@@ -106,9 +106,9 @@ fn the_probes_come_off_a_process_that_calls_too_often() {
     let recorder = scratch.spawn(&script);
     wait_until("the message", || scratch.read("log").contains("more than 1000 times a second"));
     wait_until("the end of the probes", || {
-        // Each CPU keeps the event for side-band records.
+        // Each CPU keeps its two events for side-band records.
         let count = scratch.sh(&format!("ls -l /proc/{}/fd 2> /dev/null | grep -c perf_event || true", recorder.pid()));
-        count.trim() == scratch.sh("getconf _NPROCESSORS_ONLN").trim()
+        count.trim() == scratch.sh("echo $((2 * $(getconf _NPROCESSORS_ONLN)))").trim()
     });
     assert!(program.status().is_none());
 }
