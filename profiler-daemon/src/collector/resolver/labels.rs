@@ -71,8 +71,10 @@ impl SampleLabeler {
             }
             labels.sort();
             let is_excluded = self.excludes(&labels);
+            // A round counts each `Rc` by itself.
+            let unchanged = table.labels.take().map(|old| old.labels).filter(|old| **old == labels);
             table.labels = Some(ProcessLabels {
-                labels: Rc::new(labels),
+                labels: unchanged.unwrap_or_else(|| Rc::new(labels)),
                 is_excluded,
                 comm,
                 cgroup_id,
