@@ -58,12 +58,13 @@ impl Accumulator {
         let is_heavy = bytes_before > limit_bytes / 3 * 2
             && self.bytes_by_process.get(&process_id).is_some_and(|bytes| *bytes > limit_bytes / 32);
         let limit_bytes = if is_heavy { limit_bytes / 3 * 2 } else { limit_bytes };
-        // Stacks are sure of half, and labels of a quarter. Or the samples of many processes would displace both.
+        // Stacks are sure of half. Cutting them would not make the samples of many processes any fewer.
         let table_limit = limit_bytes.saturating_sub(bytes_before - self.table.heap_bytes()).max(limit_bytes / 2);
         let (stack, is_whole) = self.table.add(sample.stack, symbols, table_limit, limit_bytes / 8);
 
-        let has_few_labels = LABEL_SET_BYTES * self.labels.len() < limit_bytes / 4;
-        let own_key = self.label_key(sample, has_few_labels || self.heap_bytes() < limit_bytes / 4 * 5);
+        // The stacks' half never costs a process its labels.
+        let sure_bytes = self.table.heap_bytes().min(limit_bytes / 2);
+        let own_key = self.label_key(sample, self.heap_bytes() - sure_bytes < limit_bytes / 4 * 5);
         let key = match own_key.clone() {
             Some(key) => self.with_request(key, sample.request.as_ref(), limit_bytes),
             None => self.others_key(sample.header.kind),
