@@ -36,7 +36,7 @@ pub use http::{Reply, free_port, get, try_get};
 pub use java::Jdk;
 pub use metrics::Metrics;
 pub use namespace::Namespace;
-pub use pauses::measure_again_if_paused;
+pub use pauses::{measure_again_if_pages_moved, measure_again_if_paused};
 pub use record::Recording;
 pub use recorder::Recorder;
 pub use requests::{GO_SERVER_CASES, SPANS_CASES, assert_selected_exactly};

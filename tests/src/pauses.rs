@@ -1,4 +1,4 @@
-//! Pauses of a virtual machine, which must not be blamed on the profiler.
+//! Pauses of a virtual machine and compaction of its memory, which must not be blamed on the profiler.
 //!
 //! A paused CPU has no ticks and ends no waits, yet the kernel may charge the pause to the running thread. perf misses
 //! the same samples. A busy host pauses a CPU for as much as 100 ms at a time.
@@ -10,6 +10,7 @@ use std::{fs, thread};
 const ATTEMPTS: u32 = 3;
 /// A shorter pause is within every test's tolerance.
 const DISTURBING_SECONDS: f64 = 0.05;
+const DISTURBING_PAGES: f64 = 1000.0;
 
 /// How long the hypervisor has kept this machine's CPUs from running, summed over them.
 pub(crate) fn stolen_seconds() -> f64 {
@@ -21,16 +22,29 @@ pub(crate) fn stolen_seconds() -> f64 {
 /// Runs a test that compares amounts of time or of samples. If it fails and the machine was paused meanwhile, it is run
 /// again, twice at most. It is only for such tests: in others it could hide a race.
 pub fn measure_again_if_paused(test: impl Fn()) {
+    measure_again_if_disturbed(stolen_seconds, DISTURBING_SECONDS, "s of steal time", test);
+}
+
+/// The same for a test of resident memory. A page that the kernel moves by compaction loses its sample.
+pub fn measure_again_if_pages_moved(test: impl Fn()) {
+    let moved_pages = || {
+        let counters = fs::read_to_string("/proc/vmstat").unwrap();
+        counters.lines().find_map(|line| line.strip_prefix("pgmigrate_success ")?.parse().ok()).unwrap_or(0.0)
+    };
+    measure_again_if_disturbed(moved_pages, DISTURBING_PAGES, "pages moved", test);
+}
+
+fn measure_again_if_disturbed(counter: impl Fn() -> f64, least: f64, unit: &str, test: impl Fn()) {
     for _ in 1..ATTEMPTS {
-        let before = stolen_seconds();
+        let before = counter();
         let Err(failure) = catch_unwind(AssertUnwindSafe(&test)) else { return };
-        let stolen = stolen_seconds() - before;
-        if stolen < DISTURBING_SECONDS {
+        let increase = counter() - before;
+        if increase < least {
             resume_unwind(failure);
         }
         // Not `eprintln`, whose output is shown only if the test fails.
         let name = thread::current().name().unwrap_or("a test").to_owned();
-        let _ = writeln!(io::stderr(), "{name} failed with {stolen:.2} s of steal time, and is run again");
+        let _ = writeln!(io::stderr(), "{name} failed with {increase:.2} {unit}, and is run again");
     }
     test();
 }
