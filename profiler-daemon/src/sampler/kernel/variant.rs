@@ -77,7 +77,7 @@ impl fmt::Display for Choice {
             Variant::Modern => ("modern", "they cost the least"),
             Variant::Legacy => (
                 "legacy",
-                "they give the same stacks, but take about a tenth more eBPF time a sample, and 0.1 s more to start",
+                "they give the same stacks, but take about a quarter more eBPF time a sample, and 0.1 s more to start",
             ),
         };
         write!(formatter, "{name}, since {}; {cost}", self.reason)
