@@ -10,38 +10,32 @@ use super::{MIB, assert_leak_is_found, assert_mib, record};
 
 #[track_caller]
 fn assert_leak_of(scratch: &Scratch, command: &str, leak: &str, churn: &str) {
-    assert_leak_is_found(&record(scratch, &format!("--memory resident -- {command}")).0, leak, churn);
+    measure_again_if_pages_moved(|| {
+        assert_leak_is_found(&record(scratch, &format!("--memory resident -- {command}")).0, leak, churn);
+    });
 }
 
 #[test]
 fn a_leak_in_c() {
-    measure_again_if_pages_moved(|| {
-        let scratch = Scratch::new();
-        scratch.sh("gcc -O2 $PROGRAMS/memory/leak.c -o app");
-        assert_leak_of(&scratch, "./app", "main > leak", "churn");
-    });
+    let scratch = Scratch::new();
+    scratch.sh("gcc -O2 $PROGRAMS/memory/leak.c -o app");
+    assert_leak_of(&scratch, "./app", "main > leak", "churn");
 }
 
 #[test]
 fn a_leak_in_python() {
-    measure_again_if_pages_moved(|| {
-        assert_leak_of(&Scratch::new(), "/usr/bin/python3 $PROGRAMS/memory/leak.py", r"leak \(.*\)", r"churn \(.*\)");
-    });
+    assert_leak_of(&Scratch::new(), "/usr/bin/python3 $PROGRAMS/memory/leak.py", r"leak \(.*\)", r"churn \(.*\)");
 }
 
 #[test]
 fn a_leak_in_node() {
-    measure_again_if_pages_moved(|| {
-        assert_leak_of(&Scratch::new(), "node --expose-gc $PROGRAMS/memory/leak.js", "leak", "churn");
-    });
+    assert_leak_of(&Scratch::new(), "node --expose-gc $PROGRAMS/memory/leak.js", "leak", "churn");
 }
 
 #[test]
 fn a_leak_in_ruby() {
-    measure_again_if_pages_moved(|| {
-        let command = "/usr/bin/ruby $PROGRAMS/memory/leak.rb";
-        assert_leak_of(&Scratch::new(), command, r"Object#leak \(.*\)", r"Object#churn \(.*\)");
-    });
+    let command = "/usr/bin/ruby $PROGRAMS/memory/leak.rb";
+    assert_leak_of(&Scratch::new(), command, r"Object#leak \(.*\)", r"Object#churn \(.*\)");
 }
 
 fn anonymous_bytes(process: &Child) -> f64 {

@@ -1,7 +1,7 @@
 //! Compares profilerd with each language's own profiler. Both attach to a warm server under load, and are measured
 //! until they have written named stacks.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Args;
 use crate::install;
@@ -10,6 +10,7 @@ use crate::measure::meter::Meter;
 use crate::measure::prepared::Prepared;
 use crate::measure::profilers::Kit;
 use crate::measure::table::{self, Runs};
+use crate::measure::tally::Tally;
 use crate::measure::workloads::{Client, Workload};
 use crate::shell::{Run, command, target};
 
@@ -122,8 +123,7 @@ fn install_async_profiler() -> Result<()> {
 
 /// The samples in a file of folded stacks.
 fn samples_in(server: &Prepared, file: &str) -> Result<f64> {
-    let count = |line: &str| line.rsplit(' ').next()?.parse::<f64>().ok();
-    server.read(file)?.lines().map(count).sum::<Option<f64>>().context("a folded line ends in a count")
+    Ok(Tally::of_folded(&server.read(file)?)?.samples)
 }
 
 /// The CPU seconds that `script` takes, with those of its BPF programs, and how many samples it writes.
