@@ -50,14 +50,6 @@ pub struct Frames<'a> {
     pub time: u64,
 }
 
-impl Frames<'_> {
-    /// The address inside the frame's instruction, and the version of the code there.
-    fn kernel_frame(&self, index: usize, names: &KernelNames) -> (u64, u32) {
-        let address = self.kernel[index].wrapping_sub(u64::from(index > 0));
-        (address, names.version_of(address, self.time))
-    }
-}
-
 /// A [`Resolved`] whose stack is in a table.
 pub struct KeptSample {
     pub header: Header,
@@ -228,8 +220,8 @@ impl StackTable {
         static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
         self.digested.clear();
         self.digested.push([frames.kernel.len() as u64, frames.is_truncated.into()]);
-        let kernel = (0..frames.kernel.len()).map(|index| frames.kernel_frame(index, &symbols.kernel));
-        self.digested.extend(kernel.map(|(address, version)| [address, version.into()]));
+        let version_of = |address| symbols.kernel.version_of(address, frames.time);
+        self.digested.extend(frames.kernel.iter().map(|&address| [address, version_of(address).into()]));
         for frame in frames.user {
             self.digested.push(match frame {
                 UserFrame::File(file, address) => [*address, Rc::as_ptr(file).addr() as u64],
@@ -260,9 +252,14 @@ impl StackTable {
         depth: usize,
         may_grow: bool,
     ) -> Option<()> {
-        for index in 0..frames.kernel.len().min(depth) {
-            let (address, version) = frames.kernel_frame(index, &symbols.kernel);
+        let mut is_return_address = false;
+        for address in frames.kernel.iter().take(depth) {
+            // A call may be the last instruction of its function.
+            let address = address.wrapping_sub(is_return_address.into());
+            let version = symbols.kernel.version_of(address, frames.time);
             self.push_frame(FrameKey::Kernel { address, version }, symbols, may_grow)?;
+            let name = self.stack.last().and_then(|frame| self.frames[*frame as usize].as_ref());
+            is_return_address = !name.is_some_and(|name| name.resumes_next);
         }
         Some(())
     }
@@ -334,5 +331,43 @@ impl StackTable {
         };
         self.stack.push(index as u32);
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbols::{KernelQueries, Namer};
+
+    const TEXT: u64 = 0x1000;
+    /// Of 0x100 bytes each, with no padding.
+    const FUNCTIONS: [&str; 7] =
+        ["do_exit", "do_group_exit", "vfs_read", "asm_exc_page_fault", "el1h_64_irq", "srso_return_thunk", "last"];
+
+    struct Kernel;
+
+    impl KernelQueries for Kernel {
+        fn describe(&self, address: u64) -> Option<String> {
+            Some(format!("{}+{:#x}/0x100", FUNCTIONS[(address - TEXT) as usize >> 8], address & 0xff))
+        }
+
+        fn address_of(&self, name: &str) -> Option<u64> {
+            [("_stext", TEXT), ("_etext", 2 * TEXT)].into_iter().find(|(it, _)| *it == name).map(|(_, it)| it)
+        }
+    }
+
+    #[test]
+    fn a_functions_first_byte_is_a_return_address_unless_the_kernel_resumes_there() {
+        let kernel = KernelNames::start(Some(Box::new(Kernel)));
+        let mut symbols = SymbolCache::new(Default::default(), Namer::new(None, None), kernel, &Default::default());
+        let mut table = StackTable::default();
+        for (leaf, expected) in [(0, "do_group_exit"), (3, "vfs_read"), (4, "vfs_read"), (5, "vfs_read")] {
+            let frames =
+                Frames { kernel: &[TEXT + (leaf << 8), TEXT + 0x200], user: &[], is_truncated: false, time: 0 };
+            let (stack, _) = table.add(Stack::Frames(frames), &mut symbols, usize::MAX, 0);
+            let name = |frame: &u32| table.frames[*frame as usize].clone().unwrap().name.unwrap();
+            let names: Vec<_> = table.stacks[stack as usize].iter().map(name).collect();
+            assert_eq!(names, [FUNCTIONS[leaf as usize], expected]);
+        }
     }
 }

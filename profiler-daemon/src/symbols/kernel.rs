@@ -17,6 +17,20 @@ pub struct KernelName {
     pub name: Option<String>,
     /// Only in the kernel's own text.
     pub text_offset: Option<u64>,
+    /// The next frame's address is where the kernel resumes, which may be the first byte of a function. That is so for
+    /// the entry code of an interrupt or a fault, and for a retpoline, which returns to its target.
+    pub resumes_next: bool,
+}
+
+impl KernelName {
+    fn new(name: Option<&str>, text_offset: Option<u64>) -> Self {
+        const ENTRIES: [&str; 5] = ["asm_sysvec_", "asm_exc_", "asm_common_interrupt", "el1_", "el1h_64_"];
+        const RETPOLINES: [&str; 4] = ["__x86_indirect_", "__x86_retpoline_", "_return_thunk", "_safe_ret"];
+        let resumes_next = name.is_some_and(|name| {
+            ENTRIES.iter().any(|entry| name.starts_with(entry)) || RETPOLINES.iter().any(|part| name.contains(part))
+        });
+        Self { name: name.map(str::to_owned), text_offset, resumes_next }
+    }
 }
 
 /// The kernel reports BPF programs one by one; only a change of modules makes us forget what we know.
@@ -61,7 +75,7 @@ impl KernelNames {
     /// `None` if the name has to wait for the list to be read.
     pub fn name_now(&mut self, address: u64, version: Version) -> Option<KernelName> {
         if let Verdict::Program(name) = self.changes.look_up(address, version) {
-            return Some(KernelName { name: Some(name.to_owned()), text_offset: None });
+            return Some(KernelName::new(Some(name), None));
         }
         if !self.list.is_being_read() && self.text_offset(address).is_none() {
             self.follow_modules();
@@ -94,7 +108,7 @@ impl KernelNames {
                 symbol.filter(|it| verdict == Verdict::Unchanged || !it.is_bpf_program()).map(|symbol| symbol.name)
             }
         };
-        KernelName { name: name.map(str::to_owned), text_offset }
+        KernelName::new(name, text_offset)
     }
 
     fn text_offset(&self, address: u64) -> Option<u64> {

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use crate::binary::kallsyms::{BPF_MODULE, KernelSymbol};
+use crate::binary::kallsyms::{BPF_MODULE, KernelSymbol, PADDING_PREFIXES};
 
 pub trait KernelQueries {
     /// As the kernel's `%pS` prints it: `xfs_end_io+0x1c/0xf0 [xfs]`, or a number if it has no name.
@@ -83,8 +83,7 @@ impl KernelLookup {
     }
 
     fn usual_name(&self, name: &str, start: u64) -> String {
-        // Some kernels put code into the padding before a function.
-        let name = name.strip_prefix("__pfx_").or_else(|| name.strip_prefix("__cfi_")).unwrap_or(name);
+        let name = PADDING_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
         let mut aliases = ALIASES.iter().filter_map(|(from, to)| Some([to, name.strip_prefix(from)?].concat()));
         aliases.find(|alias| self.queries.address_of(alias) == Some(start)).unwrap_or_else(|| name.into())
     }

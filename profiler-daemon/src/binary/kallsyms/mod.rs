@@ -4,7 +4,7 @@ mod bpf;
 mod parse;
 mod table;
 
-pub use table::{BPF_MODULE, KernelSymbol, KernelSymbols};
+pub use table::{BPF_MODULE, KernelSymbol, KernelSymbols, PADDING_PREFIXES};
 
 impl KernelSymbols {
     /// Those of the running kernel.
@@ -73,6 +73,13 @@ half a li";
         assert_eq!(name(&symbols, 0xffff_ffff_8100_0200), Some("__x64_sys_getpid"));
         assert_eq!(name(&symbols, 0xffff_ffff_8100_03ff), Some("__schedule"));
         assert!(symbols.iter().all(|symbol| !symbol.name.starts_with("__pfx_")));
+    }
+
+    #[test]
+    fn padding_belongs_to_the_function_after_it() {
+        let symbols = symbols();
+        let names = [0x0ff, 0x100, 0x10f, 0x110, 0x200].map(|offset| name(&symbols, symbols.text().start + offset));
+        assert_eq!(names, ["startup_64", "ksys_read", "ksys_read", "ksys_read", "__x64_sys_getpid"].map(Some));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use indexmap::IndexSet;
 
-use super::table::{BPF_MODULE, Block, KernelSymbols};
+use super::table::{BPF_MODULE, Block, KernelSymbols, PADDING_PREFIXES};
 
 /// The assumed length of a function whose end is unknown. After a BPF program there may be a seccomp filter,
 /// which has no symbol.
@@ -36,8 +36,12 @@ pub fn parse(mut kallsyms: impl BufRead, modules: &[u8]) -> std::io::Result<Kern
             break;
         }
         let Some((address, is_text, name, module)) = fields(&line) else { continue };
-        // Padding and type hashes before a function, and arm64's marks between code and data.
-        if ["__pfx_", "__cfi_", "$", ".L"].iter().any(|prefix| name.starts_with(prefix)) {
+        if PADDING_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+            symbols.paddings.push(address);
+            continue;
+        }
+        // arm64's marks between code and data.
+        if name.starts_with('$') || name.starts_with(".L") {
             continue;
         }
         if module == BPF_MODULE || module.starts_with("__builtin__") {
@@ -65,6 +69,8 @@ pub fn parse(mut kallsyms: impl BufRead, modules: &[u8]) -> std::io::Result<Kern
         rows.push(Row { address, name_offset, module: module as u32 });
     }
     symbols.names.shrink_to_fit();
+    symbols.paddings.shrink_to_fit();
+    symbols.paddings.sort_unstable();
     rows.sort_by_key(|row| row.address);
     symbols.blocks = blocks(&rows, &symbols.names, &module_names, &module_ranges(modules));
     if symbols.text.start == 0 || symbols.text.is_empty() {

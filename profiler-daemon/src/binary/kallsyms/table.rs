@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, ops::Range};
 
 /// The module that `/proc/kallsyms` lists BPF programs under.
 pub const BPF_MODULE: &str = "bpf";
+/// These name the padding before a function, which holds its type's hash, and in some kernels code of its own.
+pub const PADDING_PREFIXES: [&str; 2] = ["__pfx_", "__cfi_"];
 /// The kernel's limit on program IDs is far higher, but hosts run some thousands at most.
 pub const MAX_PROGRAMS: usize = 1 << 16;
 
@@ -14,6 +16,8 @@ pub struct KernelSymbols {
     pub(super) blocks: Vec<Block>,
     /// Every name of `blocks`, each ended by a newline.
     pub(super) names: String,
+    /// Where the padding before a function starts. Sorted.
+    pub(super) paddings: Vec<u64>,
     /// Code that comes and goes, by its start: length and name.
     pub(super) programs: BTreeMap<u64, (u32, Box<str>)>,
     pub(super) text: Range<u64>,
@@ -43,7 +47,7 @@ impl KernelSymbol<'_> {
 }
 
 impl KernelSymbols {
-    /// The function that `address` lies in.
+    /// The function that `address` lies in, or in whose padding.
     pub fn lookup(&self, address: u64) -> Option<KernelSymbol<'_>> {
         if let Some((&start, (length, name))) = self.programs.range(..=address).next_back()
             && address - start < u64::from(*length)
@@ -53,7 +57,12 @@ impl KernelSymbols {
         let block = self.blocks.get(self.blocks.partition_point(|block| block.end <= address))?;
         let offset = address.checked_sub(block.start)?;
         let index = block.functions.partition_point(|&(start, _)| u64::from(start) <= offset).checked_sub(1)?;
-        self.symbol(block, *block.functions.get(index)?)
+        let before = self.symbol(block, *block.functions.get(index)?)?;
+        let padding = self.paddings[..self.paddings.partition_point(|&start| start <= address)].last();
+        match padding.is_some_and(|&padding| padding > before.start) {
+            true => self.symbol(block, *block.functions.get(index + 1)?),
+            false => Some(before),
+        }
     }
 
     fn symbol<'a>(&'a self, block: &'a Block, (offset, name_offset): (u32, u32)) -> Option<KernelSymbol<'a>> {
@@ -107,6 +116,6 @@ impl KernelSymbols {
     pub fn heap_bytes(&self) -> usize {
         let blocks = self.blocks.iter().map(|block| size_of::<Block>() + size_of_val(block.functions.as_slice()));
         let programs = self.programs.values().map(|program| 2 * size_of_val(program) + program.1.len());
-        self.names.capacity() + blocks.chain(programs).sum::<usize>()
+        self.names.capacity() + size_of_val(self.paddings.as_slice()) + blocks.chain(programs).sum::<usize>()
     }
 }
