@@ -19,5 +19,10 @@ export async function openChange(page) {
   await page.fill("#search", "clock_gettime");
   assert((await listed(page)).some(isInternal));
   await click(page, "Own code");
-  await page.locator("#matched", { hasText: "No match" }).waitFor();
+  // A search for internals could still match: a Python process's first samples have no frame of its own code.
+  await page.fill("#search", "");
+  await page.waitForFunction((name) => {
+    const [first, self, total] = document.querySelectorAll("#top tbody td");
+    return first?.textContent === name && self.textContent === total.textContent;
+  }, given.slower);
 }
