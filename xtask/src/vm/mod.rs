@@ -4,6 +4,7 @@
 mod images;
 mod machine;
 mod payload;
+mod stale_code;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -152,32 +153,13 @@ fn check(guest: Guest, only: Option<&str>) -> Result<()> {
 
     announce(&format!("booting the guest {}", guest.name()));
     let mut console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
-    if is_stuck_on_a_patched_jump(&console) || trapped_on_a_removed_breakpoint(&console) {
+    if stale_code::has_stopped_the_guest(&console) {
         announce("QEMU ran stale code, which stopped the guest; booting it once more");
         console = boot(guest, &kernel.join("vmlinuz"), initramfs.path())?;
     }
     let passed = console.iter().filter(|line| line.contains("test result: ok.") && !line.contains(" 0 passed")).count();
     ensure!(passed == checks.len(), "the guest {} did not report success", guest.name());
     Ok(())
-}
-
-/// The kernel switches a tracepoint by replacing a jump, with a breakpoint in between. Rarely, QEMU keeps its translation
-/// of that breakpoint, and the CPUs trap there for ever. A report marks that instruction as `<e9>`, for example. If the
-/// trapped CPU has interrupts off, the report is of the one that waits for it in the middle of patching.
-fn is_stuck_on_a_patched_jump(console: &[String]) -> bool {
-    let mut report = console.iter().skip_while(|line| !line.contains("soft lockup"));
-    if report.clone().any(|line| line.contains("  text_poke_bp_batch+")) {
-        return true;
-    }
-    let code = report.find(|line| line.contains("Code: "));
-    code.is_some_and(|code| ["<e9>", "<eb>", "<0f> 1f 44", "<66> 90"].iter().any(|jump| code.contains(jump)))
-}
-
-/// The same fault of QEMU's, where the kernel takes the trap for an error. The report marks the byte after the trap, and
-/// the one before that is no breakpoint (`cc`).
-fn trapped_on_a_removed_breakpoint(console: &[String]) -> bool {
-    let mut report = console.iter().skip_while(|line| !line.contains("int3: 0000"));
-    report.find_map(|line| line.split_once("Code: ")?.1.split_once(" <")).is_some_and(|(code, _)| !code.ends_with("cc"))
 }
 
 /// Shows the guest's console until it powers off, and returns its lines.
