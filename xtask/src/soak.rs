@@ -1,10 +1,11 @@
-//! `cargo xtask soak`: the long form of `tests/e2e/sampling/soak.rs`, on a release build.
+//! `cargo xtask soak`: the long form of `tests/e2e/stress/soak.rs`, on a release build.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::shell::{Run, profilerd_to_measure};
+use crate::tools::Tier;
 use crate::{install, test};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    install::apt(&["build-essential"])?;
+    install::test_tools(Tier::Ordinary)?;
     let profilerd = profilerd_to_measure(args.profilerd)?;
     let mut soak = test::cargo_test();
     soak.env("TEST_PROFILERD", profilerd).env("SOAK_MINUTES", args.minutes.to_string());

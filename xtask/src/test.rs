@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<()> {
         ],
     };
     if args.full && args.filter.is_none() {
-        passes.push((vec!["sampling::", "--skip", "soak::"], cores, Some(("PROFILERD_BPF", "legacy"))));
+        passes.push((vec!["sampling::"], cores, Some(("PROFILERD_BPF", "legacy"))));
     }
     let mut tests = Ok(());
     for (selection, threads, variable) in passes {

@@ -25,7 +25,5 @@ mod python;
 mod record;
 mod requests;
 mod sandbox;
-#[cfg(feature = "full")]
-mod soak;
 mod stuck;
 mod unwind;

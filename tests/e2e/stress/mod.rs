@@ -3,3 +3,5 @@
 
 mod memory;
 mod runtimes;
+#[cfg(feature = "full")]
+mod soak;

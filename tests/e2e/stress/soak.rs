@@ -1,5 +1,5 @@
-//! Runs a daemon at its default rate while processes and binaries keep changing. It must lose no samples, leak nothing
-//! and use no stale names.
+//! Runs a daemon at its default rate while processes, binaries and runtimes keep changing. It must lose no samples,
+//! leak nothing and use no stale names.
 //!
 //! By default this is a short run. `cargo xtask soak` sets `SOAK_MINUTES`, which also tightens the limits on growth.
 
@@ -9,11 +9,15 @@ use std::time::{Duration, Instant};
 
 use profiler_tests::{Daemon, Folded, Scratch};
 
+use super::runtimes::{Program, run_until_named};
+
 /// At these rates, thirty minutes run 201,600 processes of 3,000 binaries.
 const PROCESSES_PER_SECOND: usize = 112;
 const BINARIES_PER_MINUTE: usize = 100;
 /// How many binaries are in use at a time. New ones keep replacing them, so any leak per binary adds up.
 const BINARIES_IN_USE: usize = 20;
+/// How long a runtime's process lives, before one of the next runtime replaces it.
+const RUNTIME_SECONDS: usize = 3;
 const PLACEHOLDER: &str = "hot_XXXX";
 
 const BUILD: &str = "gcc -O2 -DHOT=hot_XXXX -Wl,--build-id=0x686f745f58585858 $PROGRAMS/chain.c -o template
@@ -90,11 +94,14 @@ fn nothing_is_lost_and_nothing_grows() {
     let scratch = Scratch::new();
     scratch.sh(BUILD);
     write_binaries(&scratch, binaries);
+    let runtimes = Program::build_for_each_runtime(&scratch);
 
     // The CPU ceiling is off, because a lowered rate would make the test too easy.
     let config = |turn: usize| format!("cpu_ceiling_percent = 0\n[cache.pid]\nsize = {}", 200 + turn % 2 * 100);
     let daemon = Daemon::builder(&scratch).under(&["prlimit", "--nofile=256"]).config(&config(0));
     let mut daemon = daemon.args(&["--interval", &format!("{round_seconds}s")]).start();
+    // A runtime's walker is loaded once and stays, which is not growth.
+    let mut of_runtimes = run_until_named(&daemon, &runtimes);
     let mut long_lived = [format!("exec ./crowd {live} 300 20 1 86400 1000"), "exec ./loader forever".into()]
         .map(|script| daemon.spawn(&script));
 
@@ -102,6 +109,10 @@ fn nothing_is_lost_and_nothing_grows() {
     let mut first_share = None;
     let recent = format!("from=now-{}s", 4 * round_seconds);
     for second in 0..seconds {
+        if second % RUNTIME_SECONDS == 0 {
+            of_runtimes.clear();
+            of_runtimes.push(runtimes[second / RUNTIME_SECONDS % runtimes.len()].start(&daemon));
+        }
         let oldest = second * (binaries - BINARIES_IN_USE) / (seconds - 1);
         let run = |_| format!("./app{:04} 1\n", oldest + random.usize(..BINARIES_IN_USE));
         daemon.sh(&(0..PROCESSES_PER_SECOND).map(run).collect::<String>());
@@ -122,9 +133,11 @@ fn nothing_is_lost_and_nothing_grows() {
     let metrics = daemon.metrics();
     let count = |series| metrics.sum(series);
     println!(
-        "{:.0?}: {} short processes of {binaries} binaries, {live} live ones, {} reloads, {} samples, {} lost",
+        "{:.0?}: {} short processes of {binaries} binaries, {live} live ones, {} of runtimes, {} reloads, \
+         {} samples, {} lost",
         started.elapsed(),
         seconds * PROCESSES_PER_SECOND,
+        seconds / RUNTIME_SECONDS,
         count("profilerd_config_reloads_total"),
         count("profilerd_samples_total"),
         count("profilerd_samples_lost_total"),
@@ -150,5 +163,10 @@ fn nothing_is_lost_and_nothing_grows() {
         assert_eq!(count(counter), 0.0, "{counter}");
     }
     assert!(last_share >= 0.97 && last_share >= first_share - 0.02);
+    if minutes.is_some() {
+        let profile = daemon.profile("from=now-2m");
+        let unnamed: Vec<_> = runtimes.iter().map(|it| it.chain).filter(|chain| profile.count(chain) == 0).collect();
+        assert!(unnamed.is_empty(), "no longer named: {unnamed:?}");
+    }
     assert!(daemon.stop().success());
 }
