@@ -173,10 +173,11 @@ impl Sampler {
                 "sampling at {frequency_hz} Hz, not {wanted_hz}: kernel.perf_event_max_sample_rate allows no more"
             );
         }
-        // Ten times the frequency: these events come in bursts, and most CPUs see none.
-        let budget = (u64::from(frequency_hz) * 10 * WINDOW_NANOS / 1_000_000_000).clamp(4, 400);
-        self.control.set(control::RATE_LIMIT, budget);
-        self.control.set(control::MEMORY_RATE_LIMIT, budget * if self.is_recording { 10 } else { 2 });
+        // More than the frequency: these events come in bursts, and most CPUs see none. But a sample of a wait takes
+        // some 25 µs, so a recording's rate on every CPU would exceed a daemon's default CPU ceiling.
+        let in_window = |times: u64| (u64::from(frequency_hz) * times * WINDOW_NANOS / 1_000_000_000).clamp(4, 400);
+        self.control.set(control::RATE_LIMIT, in_window(if self.is_recording { 10 } else { 3 }));
+        self.control.set(control::MEMORY_RATE_LIMIT, in_window(10) * if self.is_recording { 10 } else { 2 });
         if self.wants_off_cpu && (frequency_hz == 0) != (self.frequency_hz == 0) {
             self.programs().set_off_cpu(frequency_hz > 0)?;
         }
