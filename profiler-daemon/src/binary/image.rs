@@ -29,6 +29,9 @@ pub struct Section {
     pub bytes: Bytes,
 }
 
+/// A compressed section's method, inflated size and stream.
+type Compressed<'a> = (elf::CompressionType, u64, &'a [u8]);
+
 pub(super) struct Headers {
     pub machine: elf::Machine,
     pub word_bytes: usize,
@@ -133,24 +136,39 @@ impl Image {
 
     /// A section's content. `limit_bytes` applies only if it is compressed.
     pub(super) fn content(&self, header: &SectionHeader, limit_bytes: u64) -> Result<Bytes, Error> {
-        let stored = self.bytes.slice(header.file_offset, header.size).filter(|_| header.kind != elf::SHT_NOBITS);
-        let stored = stored.ok_or(Error::Malformed)?;
-        let word = self.headers.word_bytes;
-        let (method, size, stream) = if header.compressed {
-            (u32_at(&stored, 0).map(elf::CompressionType), word_at(&stored, word, word), stored.get(3 * word..))
-        } else if self.section_name(header).starts_with(b".zdebug_") {
-            let size = word_at(&stored, 4, 8).map(u64::swap_bytes);
-            (Some(elf::ELFCOMPRESS_ZLIB), size, stored.get(12..))
-        } else {
-            return Ok(stored);
-        };
-        let ((method, size), stream) = method.zip(size).zip(stream).ok_or(Error::Malformed)?;
+        let stored = self.stored(header)?;
+        let Some((method, size, stream)) = self.compression(header, &stored)? else { return Ok(stored) };
         if size > limit_bytes {
             return Err(Error::TooLarge);
         }
         let inflated = inflate(method, stream, size as usize)?;
         stored.release_pages();
         Ok(inflated.into())
+    }
+
+    /// The size of [`Self::content`], without inflating it.
+    pub(super) fn content_bytes(&self, header: &SectionHeader) -> Result<u64, Error> {
+        Ok(self.compression(header, &self.stored(header)?)?.map_or(header.size, |(_, size, _)| size))
+    }
+
+    fn stored(&self, header: &SectionHeader) -> Result<Bytes, Error> {
+        let stored = self.bytes.slice(header.file_offset, header.size);
+        stored.filter(|_| header.kind != elf::SHT_NOBITS).ok_or(Error::Malformed)
+    }
+
+    /// `None` if the section is not compressed.
+    fn compression<'a>(&self, header: &SectionHeader, stored: &'a [u8]) -> Result<Option<Compressed<'a>>, Error> {
+        let word = self.headers.word_bytes;
+        let (method, size, stream) = if header.compressed {
+            (u32_at(stored, 0).map(elf::CompressionType), word_at(stored, word, word), stored.get(3 * word..))
+        } else if self.section_name(header).starts_with(b".zdebug_") {
+            let size = word_at(stored, 4, 8).map(u64::swap_bytes);
+            (Some(elf::ELFCOMPRESS_ZLIB), size, stored.get(12..))
+        } else {
+            return Ok(None);
+        };
+        let ((method, size), stream) = method.zip(size).zip(stream).ok_or(Error::Malformed)?;
+        Ok(Some((method, size, stream)))
     }
 
     /// What the loader puts at `address`, to the end of that segment.

@@ -180,8 +180,15 @@ impl Names {
         inlined
     }
 
-    /// Whether a look-up may still load DWARF.
-    pub fn has_unloaded_dwarf(&self) -> bool {
+    /// Whether a look-up may still load more than `bytes` of DWARF. The size of a dwz file is not known before.
+    pub fn may_load_more_than(&self, bytes: u64) -> bool {
+        let Some(DebugFile { image, .. }) = self.debug.as_ref().filter(|_| self.has_unloaded_dwarf()) else {
+            return false;
+        };
+        Dwarf::bytes_in(image) > bytes || debug_file::supplement_link(image).is_some()
+    }
+
+    fn has_unloaded_dwarf(&self) -> bool {
         self.options.dwarf && self.info.has_debug_info && self.dwarf.is_none() && self.info.dwarf_error.is_none()
     }
 

@@ -66,6 +66,20 @@ fn detached_names_map_no_file_and_give_the_same_frames() {
 }
 
 #[test]
+fn the_size_of_dwarf_is_known_before_it_is_inflated() {
+    let folder = build(
+        "$CC -DFACTOR=3 -o plain; objcopy --compress-debug-sections=zlib plain packed
+        size -A plain | awk '/^.debug_/ && !/_loc/ { sum += $2 } END { printf sum }' > size",
+    );
+    let bytes: u64 = std::fs::read_to_string(folder.path().join("size")).unwrap().parse().unwrap();
+    let (packed, files) = (image(&folder, "packed"), &mut LocalFiles::default());
+    let mut names = Names::open(packed.clone(), Path::new("packed"), files, NameOptions::default()).unwrap();
+    assert!(names.may_load_more_than(bytes - 1) && !names.may_load_more_than(bytes));
+    names.lookup(&[main_of(&packed)], files);
+    assert!(!names.may_load_more_than(0));
+}
+
+#[test]
 fn without_dwarf_there_are_names_but_no_lines() {
     let folder = build("$CC -DFACTOR=3 -gz -o app");
     let (image, files) = (image(&folder, "app"), &mut LocalFiles::default());

@@ -207,7 +207,7 @@ impl<'a> Parser<'a> {
             }
         };
         // Inflating takes long, so what is kept gives way only to DWARF that may need most of the heap.
-        if names.has_unloaded_dwarf() {
+        if names.may_load_more_than(self.heap_bytes as u64 / 8) {
             self.keep_names_within(self.heap_bytes / 4);
         }
         let files = &mut DebugFiles { opener: &self.opener, pids: &version.locator.pids };

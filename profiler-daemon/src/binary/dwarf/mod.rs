@@ -77,6 +77,11 @@ impl Dwarf {
         })
     }
 
+    /// The size of the sections that [`Self::load`] would load from `image`.
+    pub fn bytes_in(image: &Image) -> u64 {
+        Sections::bytes_in(image)
+    }
+
     /// The frames at each of `addresses`, which are sorted and distinct. A damaged unit does not affect the others.
     pub fn lookup(&mut self, addresses: &[u64], files: &mut dyn Files, texts: &mut Texts) -> Vec<Option<Frames>> {
         let dwarf = self.sections.reader(self.supplement.as_ref());

@@ -53,6 +53,12 @@ impl Sections {
         Self::load_named(image, inflate_limit_bytes, NEEDED.iter().map(|&id| (id, id.name())))
     }
 
+    /// The size of what [`Self::load`] would load.
+    pub fn bytes_in(image: &Image) -> u64 {
+        let headers = NEEDED.iter().filter_map(|id| image.section_header(id.name()));
+        headers.flat_map(|header| image.content_bytes(header)).fold(0, u64::saturating_add)
+    }
+
     /// Loads the sections of a `.dwo` or `.dwp` file.
     pub fn load_split(image: &Image, mut inflate_limit_bytes: u64) -> Result<Self, Error> {
         let names = NEEDED.iter().chain(&PACKAGED).filter_map(|&id| Some((id, id.dwo_name()?)));
