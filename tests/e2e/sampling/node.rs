@@ -27,7 +27,10 @@ fn of_main_thread(recording: &Folded, shape: &str) -> Folded {
 
 #[track_caller]
 fn assert_shape(recording: &Folded, shape: &str, calls: &str) {
-    of_main_thread(recording, shape).assert_share(&format!("repeat > {shape} > {calls}"), SHARE);
+    let (profile, chain) = (of_main_thread(recording, shape), format!("repeat > {shape} > {calls}"));
+    // Where Maglev has inlined `hot`, part of its time counts as its caller's own.
+    let in_caller = chain.strip_suffix("hot").map_or(0.0, |callers| profile.share(&format!("{callers}$")));
+    profile.assert_share(&chain, SHARE - in_caller.min(0.1));
 }
 
 /// A chain of functions, each at the line of `shapes.js` that ends in a comment.

@@ -47,7 +47,7 @@ fn assert_agreement(scratch: &Scratch, command: &str) {
     }
     wait_until("the last wait to end", || program.proc_file("status").contains("R (running)"));
     sleep(Duration::from_millis(200));
-    let stops = recorder.stop().holding("do_signal_stop");
+    let stops = recorder.stop().holding("do_signal_stop.*");
     let found: BTreeSet<Stack> = stops.stacks.iter().map(|(stack, _)| our_stack(stack)).collect();
     println!("{command}: {STOPS_EACH} stops, {} distinct stacks", expected.len());
     assert!(expected.len() > STOPS_EACH / 8, "too few distinct stacks for a meaningful comparison");
@@ -78,8 +78,9 @@ fn openssl_with_its_hand_written_assembly() {
     assert_agreement(&Scratch::new(), "openssl speed -seconds 600 rsa2048 2>/dev/null");
 }
 
+/// An interpreter that has no walker, whose functions would replace native frames.
 #[test]
-fn perl() {
-    let script = r#"while (1) { my %h = map { sprintf("%x", $_ * 7919) => [$_] } 1..500; join(",", sort keys %h) =~ s/a+/-/gr }"#;
-    assert_agreement(&Scratch::new(), &format!("perl -e '{script}'"));
+fn bash() {
+    let script = r#"while :; do for i in {1..500}; do printf -v x %x $((i * 7919)); h[i]=${x//a/-}; done; done"#;
+    assert_agreement(&Scratch::new(), &format!("bash -c '{script}'"));
 }

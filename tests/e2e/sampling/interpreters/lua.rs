@@ -54,7 +54,8 @@ on_each!(
 #[test]
 fn waits() {
     for interpreter in ["/usr/bin/lua5.4", "/usr/bin/luajit"] {
-        lua(interpreter).assert_waits("run() > shape() > read|close");
+        // `popen` waits for its child's exec, which takes long if the CPUs are busy.
+        lua(interpreter).assert_waits("run() > shape() > popen|read|close");
     }
 }
 
