@@ -258,7 +258,9 @@ fn the_budget_reserves_what_the_kernel_takes_for_cpus_that_may_come_online() {
     let reserved = scratch.metrics("stats").sum(r#"profilerd_memory_bytes{part="kernel"}"#) / 1024.0;
     println!("{reserved} KiB reserved, {taken} KiB taken");
     // The kernel hands out per-CPU memory in chunks, and the helpers' threads have kernel stacks.
-    assert!((reserved - taken).abs() < 1536.0);
+    assert!(taken < reserved + 1536.0);
+    // What it still frees from earlier checks lowers the difference of the two counts.
+    assert!(reserved < 1.25 * taken);
 }
 
 #[test]
