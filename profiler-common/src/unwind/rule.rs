@@ -29,8 +29,11 @@ pub enum Kind {
     FiberRoot,
     /// Does not fit in one word, so only the daemon can follow it.
     Complex,
-    /// A frame record in a 32-bit function that aligned its stack. The CFA is saved at a distance below the record.
+    /// A frame record in an x86 function that aligned its stack. The CFA is saved at a distance below the record.
     Realigned,
+    /// An x86-64 function that aligned its stack and has no frame record, as OpenSSL's assembly does. The stack pointer
+    /// of its entry is saved at a distance from the first word of the red zone.
+    SavedSp,
 }
 
 /// From the low bits up: 12 free for a row's offset, 4 of kind, 21 for the CFA's distance from its register, 21 for the
@@ -84,6 +87,7 @@ impl Rule {
             7 => Kind::FiberRoot,
             8 => Kind::Complex,
             9 => Kind::Realigned,
+            10 => Kind::SavedSp,
             _ => Kind::Unknown,
         }
     }

@@ -161,8 +161,12 @@ pub fn step(
         Kind::FramePointer | Kind::StackSwitch => (cursor.fp.wrapping_add(16), cursor.fp.wrapping_add(8), cursor.fp),
         Kind::Signal => return leave_signal_frame(arch, cursor, stack).ok_or(End::UnreadableStack),
         Kind::Root | Kind::FiberRoot => return Err(End::Complete),
+        // If this fails the daemon tries, which can also follow a function that has moved to another stack.
+        Kind::Realigned | Kind::SavedSp if !has_link_register => {
+            locate_in_aligned_frame(cursor, rule, stack).ok_or(End::ComplexRule)?
+        }
         Kind::Complex => return Err(End::ComplexRule),
-        Kind::Unknown | Kind::Realigned => return Err(End::NoUnwindInfo),
+        Kind::Unknown | Kind::Realigned | Kind::SavedSp => return Err(End::NoUnwindInfo),
     };
     let by_rule = matches!(kind, Kind::FromSp | Kind::FromFp);
     let unreadable = if kind == Kind::FramePointer { End::NoFramePointer } else { End::UnreadableStack };
@@ -279,6 +283,22 @@ fn locate_by_rule(cursor: &Cursor, rule: Rule, has_link_register: bool) -> Resul
     }
     let return_at = if return_in_register { 0 } else { cfa - return_below };
     Ok((cfa, return_at, if fp_below_return == 0 { 0 } else { cfa - fp_below }))
+}
+
+/// As [`locate_by_rule`], where the CFA has to be read from the stack.
+#[inline(always)]
+fn locate_in_aligned_frame(cursor: &Cursor, rule: Rule, stack: &mut impl Memory) -> Option<(u64, u64, u64)> {
+    let (has_record, distance) = (rule.kind() == Kind::Realigned, rule.cfa_offset_bytes());
+    let saved_at =
+        if has_record { cursor.fp.wrapping_sub(distance) } else { cursor.sp.wrapping_sub(8).wrapping_add(distance) };
+    let cfa = stack.word(saved_at)?.wrapping_add(if has_record { 0 } else { 8 });
+    let return_at = cfa.wrapping_sub(8);
+    let fp_at = match rule.fp_below_return_bytes() {
+        _ if has_record => cursor.fp,
+        0 => 0,
+        below => return_at.wrapping_sub(below),
+    };
+    (cfa > cursor.sp && cfa > 8).then_some((cfa, return_at, fp_at))
 }
 
 #[inline(always)]

@@ -28,6 +28,20 @@ fn an_x86_64_frame_gives_back_its_callers_registers() {
 }
 
 #[test]
+fn an_aligned_x86_64_frame_is_left_through_the_stack_pointer_that_it_saved() {
+    let caller = |sp, fp, rule, words| {
+        step(&Arch::X86_64, &Cursor::interrupted(0x100, sp, fp, 0), rule, u64::MAX, &mut Stack(words))
+    };
+    let expected = Ok(Cursor::returned_to(0x201, BASE + 40, 0x7777));
+    let (saved_sp, saved_cfa) = ([BASE + 32, 0, 0x7777, 0, 0x201], [BASE + 40, 0x7777, 0, 0, 0x201]);
+    assert_eq!(caller(BASE, 1, rule(Kind::SavedSp, 8, Some(-8), Some(-24)), &saved_sp), expected);
+    let in_red_zone = rule(Kind::SavedSp, 0, Some(-8), None);
+    assert_eq!(caller(BASE + 8, 0x7777, in_red_zone, &saved_sp), expected);
+    assert_eq!(caller(BASE, BASE + 8, rule(Kind::Realigned, 8, None, None), &saved_cfa), expected);
+    assert_eq!(caller(BASE + 8, 0x7777, in_red_zone, &[BASE - 64]), Err(End::ComplexRule));
+}
+
+#[test]
 fn an_arm64_leaf_returns_through_its_signed_link_register_but_no_caller_can() {
     let (leaf, mask) = (rule(Kind::FromSp, 0, None, None), u64::MAX >> 16);
     let cursor = Cursor::interrupted(0x100, BASE, 0x7777, 0x002a_0000_0000_0204);
@@ -60,7 +74,7 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 fn any_rule() -> impl Strategy<Value = Rule> {
-    let small = (0..9u64, 0..8u64, 0..4u64, 0..64u64)
+    let small = (0..11u64, 0..8u64, 0..4u64, 0..64u64)
         .prop_map(|(kind, cfa, ra, fp)| kind << 12 | cfa << 16 | ra << 37 | fp << 58);
     prop_oneof![1 => any::<u64>(), 4 => small].prop_map(Rule::from_row)
 }

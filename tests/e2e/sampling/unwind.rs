@@ -154,6 +154,18 @@ mod frames {
         case("shapes", "frames").assert_share(&rooted("main > large_frame > variable_frame > hot"), SHARE);
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    fn frames_that_save_their_stack_pointer_need_no_stack_copy() {
+        let scratch = build("$CC $PROGRAMS/aligned.c -o app");
+        assert_eq!(scratch.sh("readelf -wf app | grep -c 'def_cfa_expression.*deref'").trim(), "3");
+        let profile = record(&scratch, "./app");
+        let chain = "main > with_frame_pointer > saved_in_frame > realigned > saved_in_red_zone";
+        profile.assert_share(&rooted(chain), SHARE);
+        let copies = scratch.metrics("stats").sum("profilerd_stack_copies_total");
+        assert!(copies < profile.total() as f64 / 3.0, "{copies} copies for {} samples", profile.total());
+    }
+
     #[test]
     fn a_stack_of_a_thousand_frames_is_complete() {
         case("shapes", "deep 1000").assert_share(&rooted(&format!("main > {}hot", "recurse > ".repeat(1001))), SHARE);

@@ -1,6 +1,7 @@
 //! Compiles a file's call frame information into unwind rules, on demand.
 
 mod code;
+mod expressions;
 mod frameless;
 mod golang;
 mod guess;

@@ -10,6 +10,7 @@ use object::elf;
 use profiler_common::unwind::{Kind, Rule};
 
 use super::{
+    expressions,
     machine::Machine,
     page::{Cfa, Frame, LOST, Program, Recovery, RuleMap, SAVED_REGISTERS, UNCHANGED},
 };
@@ -158,13 +159,18 @@ impl Table {
                 let bytes = expression.get(section).ok()?.0.slice();
                 (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| bytes.to_vec())
             })?;
-            match push_offset_in_stub(&program.cfa) {
-                Some(pushed_at) => super::stubs::add_lazy_plt_rules(rules, range, pushed_at, self.machine),
-                // The daemon follows a program only with 64-bit registers.
-                None if self.machine == Machine::X86 => {
-                    rules.set(range, realigned_frame(&program).unwrap_or(Rule::of_kind(Kind::Unknown)));
-                }
-                None => rules.set(range, Frame { program: Some(program.into()), ..Kind::Complex.into() }),
+            if let Some(pushed_at) = expressions::push_offset_in_stub(&program.cfa) {
+                super::stubs::add_lazy_plt_rules(rules, range, pushed_at, self.machine);
+                continue;
+            }
+            let rule = expressions::rule_of_aligned_frame(&program, self.machine);
+            // The daemon follows a program only with 64-bit registers. It prefers that to the rule, since it also
+            // restores the other registers.
+            if self.machine == Machine::X86 {
+                rules.set(range, rule.unwrap_or(Rule::of_kind(Kind::Unknown)));
+            } else {
+                let rule = rule.unwrap_or(Rule::of_kind(Kind::Complex));
+                rules.set(range, Frame { program: Some(program.into()), ..rule.into() });
             }
         }
         Some(())
@@ -220,31 +226,6 @@ fn program_of(
         registers.push((register.0, recovery));
     }
     Some(Program { cfa, return_register, registers })
-}
-
-/// GNU ld describes all PLT entries with one expression: `rsp + 8 + ((rip & 15) >= N) * 8`, or its like for 32 bits.
-/// Returns N.
-fn push_offset_in_stub(cfa: &Cfa) -> Option<u64> {
-    let Cfa::Expression(bytes) = cfa else { return None };
-    match bytes[..] {
-        [0x77, 8, 0x80, 0, 0x3f, 0x1a, literal @ 0x30..=0x3f, 0x2a, 0x33, 0x24, 0x22]
-        | [0x74, 4, 0x78, 0, 0x3f, 0x1a, literal @ 0x30..=0x3f, 0x2a, 0x32, 0x24, 0x22] => {
-            Some(u64::from(literal - 0x30))
-        }
-        _ => None,
-    }
-}
-
-/// GCC's frame for a 32-bit function that aligns its stack, as `main` does: the CFA is `*(ebp - N)`, and `ebp` points
-/// to its saved value.
-fn realigned_frame(program: &Program) -> Option<Rule> {
-    const FROM_EBP: u8 = 0x75;
-    const DEREFERENCE: u8 = 0x06;
-    let Cfa::Expression(bytes) = &program.cfa else { return None };
-    // The offset is negative, in one byte of LEB128.
-    let [FROM_EBP, offset @ 0x40..0x80, DEREFERENCE] = bytes[..] else { return None };
-    let has_record = program.registers.contains(&(5, Recovery::SavedAtExpression(vec![FROM_EBP, 0])));
-    Machine::X86.rule(Kind::Realigned, 0x80 - i64::from(offset), None, None).filter(|_| has_record)
 }
 
 /// Compiles `row` to a one-word rule if it fits in one. Nearly every row does, so this path must not allocate.
