@@ -189,14 +189,15 @@ impl Tree {
         let mappings: Vec<_> = profile.mappings.iter().map(|each| intern(&mut tree.mappings, each.clone())).collect();
         let sites: Vec<_> = profile.frames.iter().map(|frame| tree.site_of(frame, &mappings, &mut seen)).collect();
         let owners: Vec<_> = profile.label_sets.iter().map(|labels| tree.owner_of(labels)).collect();
+        // The processes of one program have the same stacks.
+        let mut leaves = vec![None; profile.stacks.len()];
         for sample in &profile.samples {
-            let (Some(stack), Some(&owner)) =
-                (profile.stacks.get(sample.stack as usize), owners.get(sample.labels as usize))
-            else {
+            let index = sample.stack as usize;
+            let (Some(stack), Some(&owner)) = (profile.stacks.get(index), owners.get(sample.labels as usize)) else {
                 continue;
             };
             let path = stack.iter().rev().filter_map(|frame| sites.get(*frame as usize));
-            let leaf = path.fold(ROOT, |parent, site| tree.child(parent, *site));
+            let leaf = *leaves[index].get_or_insert_with(|| path.fold(ROOT, |parent, site| tree.child(parent, *site)));
             let sums = [sample.value(first_column), sample.value(first_column + 1)];
             add(&mut tree.samples, (leaf, owner), sums);
             add(&mut tree.totals, owner, sums);

@@ -67,14 +67,25 @@ impl Profile {
             }
         };
         let costs = Costs { frames: self.frames.iter().map(cost).collect(), ..Costs::default() };
-        // Most profiles fit even if nothing is shared, and then no tree is needed.
-        let in_stacks = self.samples.iter().flat_map(|sample| self.along_stack(sample, &costs.frames));
-        let unshared = in_stacks.map(|it| it.in_tree + it.in_stack).chain(costs.frames.iter().map(|it| it.penalty));
-        if unshared.fold(0, usize::saturating_add) <= max_bytes {
+        // Most profiles fit anyway, and then no tree is needed.
+        if self.unshared_cost(&costs.frames) <= max_bytes {
             return None;
         }
         let tree = ProfileTree::new(self, sizes);
         Some(tree.cut(&shorten::cut_points(&tree, &costs, max_bytes)?))
+    }
+
+    /// An upper bound: the cost if different stacks shared no caller, and different frames no name.
+    fn unshared_cost(&self, frames: &[FrameCost]) -> usize {
+        let mut sample_counts = vec![0_usize; self.stacks.len()];
+        for sample in &self.samples {
+            sample_counts.get_mut(sample.stack as usize).into_iter().for_each(|count| *count += 1);
+        }
+        let in_stacks = self.stacks.iter().zip(sample_counts).flat_map(|(stack, count)| {
+            let costs = stack.iter().filter_map(|id| frames.get(*id as usize));
+            costs.map(move |cost| cost.in_stack.saturating_mul(count).saturating_add(cost.in_tree))
+        });
+        in_stacks.chain(frames.iter().map(|cost| cost.penalty)).fold(0, usize::saturating_add)
     }
 }
 

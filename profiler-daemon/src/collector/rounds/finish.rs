@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     binary::{Segment, hex},
-    collector::stacks::{FrameKey, UsedFile},
+    collector::stacks::{FrameKey, StackId, StackTable, UsedFile},
     profile::{self, Builder, Frame, FrameId, FrameKind, Labels, Line, Mapping, MappingId, Profile},
     runtimes::{Name, go},
     sampler::comm_bytes,
@@ -69,29 +69,57 @@ pub fn finish(counted: &Accumulator, kernel: &mut KernelNames, header: Profile) 
     let frames: Vec<Finished> = counted.table.frames.iter().map(&mut finish_frame).collect();
     let labels: Vec<_> = counted.labels.iter().map(|key| builder.labels(labels_of(counted, key))).collect();
 
-    let (mut counts, mut stack, mut ids) = (FrameCounts::default(), Vec::new(), Vec::new());
+    let (mut counts, mut stacks) = (FrameCounts::default(), FinishedStacks::new(&counted.table, frames));
     for ((stack_id, label_key), values) in &counted.samples {
-        let kind = counted.labels[*label_key as usize].kind;
+        let (stack, stack_counts) = stacks.get(&mut builder, *stack_id, counted.labels[*label_key as usize].kind);
+        counts.add(stack_counts, values[0]);
+        let values = values.map(|value| i64::try_from(value).unwrap_or(i64::MAX));
+        builder.add(stack, labels[*label_key as usize], values.get(..header.value_types.len()).unwrap_or(&values));
+    }
+    let requests = counted.labels.iter().filter_map(|key| key.request.as_deref());
+    let request_labels = requests.flatten().map(|(name, _)| name.clone()).collect();
+    (builder.finish(Profile { request_labels, ..header }), counts)
+}
+
+/// Adds a stack to the profile once, however many processes have it.
+struct FinishedStacks<'a> {
+    table: &'a StackTable,
+    frames: Vec<Finished>,
+    /// For each stack of the table, the result for the last kind of sample that had it.
+    results: Vec<Option<(u8, profile::StackId, FrameCounts)>>,
+    stack: Vec<Finished>,
+    ids: Vec<FrameId>,
+}
+
+impl<'a> FinishedStacks<'a> {
+    fn new(table: &'a StackTable, frames: Vec<Finished>) -> Self {
+        Self { table, frames, results: vec![None; table.stacks.len()], stack: Vec::new(), ids: Vec::new() }
+    }
+
+    fn get(&mut self, builder: &mut Builder, stack_id: StackId, kind: u8) -> (profile::StackId, FrameCounts) {
+        let Self { table, frames, results, stack, ids } = self;
+        if let Some((_, id, counts)) = results[stack_id as usize].filter(|(known_kind, ..)| *known_kind == kind) {
+            return (id, counts);
+        }
         stack.clear();
-        stack.extend(counted.table.stacks[*stack_id as usize].iter().map(|frame| frames[*frame as usize]));
+        stack.extend(table.stacks[stack_id as usize].iter().map(|frame| frames[*frame as usize]));
         ids.clear();
         if let Some(state) = wait_state(kind) {
             ids.push(builder.frame(Frame::marker(&format!("[{state}]"))));
             // The frames that the scheduler called are our own probe's.
             stack.drain(..stack.iter().take(8).position(|frame| frame.is_scheduler).unwrap_or(0));
         } else if kind == KIND_HEAP_RECORD {
-            trim_heap_record(&mut stack);
+            trim_heap_record(stack);
         }
-        for frame in &stack {
-            counts.add(frame.counts, values[0]);
+        let mut counts = FrameCounts::default();
+        for frame in stack {
+            counts.add(frame.counts, 1);
             ids.push(frame.id);
         }
-        let (stack, values) = (builder.stack(&ids), values.map(|value| i64::try_from(value).unwrap_or(i64::MAX)));
-        builder.add(stack, labels[*label_key as usize], values.get(..header.value_types.len()).unwrap_or(&values));
+        let id = builder.stack(ids);
+        results[stack_id as usize] = Some((kind, id, counts));
+        (id, counts)
     }
-    let requests = counted.labels.iter().filter_map(|key| key.request.as_deref());
-    let request_labels = requests.flatten().map(|(name, _)| name.clone()).collect();
-    (builder.finish(Profile { request_labels, ..header }), counts)
 }
 
 /// A heap record of Go's has an address for each function of an inlined call, and the first already names them all.
@@ -146,12 +174,13 @@ fn labels_of(counted: &Accumulator, key: &LabelKey) -> Labels {
 
 /// The code of the executable with the most samples.
 fn main_binary(counted: &Accumulator) -> Option<Mapping> {
-    let mut samples = foldhash::HashMap::<&str, u128>::default();
+    let mut by_process = vec![0_u128; counted.process_labels.len()];
     for ((_, key), [count, ..]) in &counted.samples {
-        let labels = &counted.process_labels[counted.labels[*key as usize].process as usize];
-        profile::label(labels, "exe")
-            .into_iter()
-            .for_each(|exe| *samples.entry(exe).or_default() += u128::from(*count));
+        by_process[counted.labels[*key as usize].process as usize] += u128::from(*count);
+    }
+    let mut samples = foldhash::HashMap::<&str, u128>::default();
+    for (labels, count) in counted.process_labels.values().zip(by_process) {
+        profile::label(labels, "exe").into_iter().for_each(|exe| *samples.entry(exe).or_default() += count);
     }
     let exes = counted.table.files.values().filter_map(|used| Some((samples.get(&*used.file.path)?, used)));
     let (_, main) = exes.max_by_key(|(count, _)| **count)?;
