@@ -23,33 +23,48 @@ pub struct Labeler {
     resolver: Resolver,
     /// Keyed by cgroup v2 ID. Used for processes that exit before their /proc can be read.
     cgroups: LruCache<u64, Option<Workload>>,
+    /// Whether the host has only cgroup v2. Its cgroups cannot be renamed, so an ID then stands for one workload.
+    has_only_v2: bool,
 }
 
 impl Default for Labeler {
     fn default() -> Self {
-        Self { resolver: Resolver::default(), cgroups: LruCache::new(MAX_CGROUPS) }
+        Self { resolver: Resolver::default(), cgroups: LruCache::new(MAX_CGROUPS), has_only_v2: false }
     }
 }
 
 impl Labeler {
-    /// Whether /proc can still say where a process runs. If not, the labels that it had are better than new ones.
-    pub fn can_refresh(process: &Process) -> bool {
-        !process.has_ended() && (process.is_kernel_thread || is_alive(process.pid))
-    }
-
     /// Returns all labels except `comm` and `thread`, which come with each sample. There is a `service` only in a unit
-    /// or a container. `cgroup_id` is from the sample.
-    pub fn labels(&mut self, process: &Process, cgroup_id: u64) -> Labels {
-        let workload = if process.is_kernel_thread { Workload::default() } else { self.workload(process, cgroup_id) };
-        let mut labels = self.resolver.labels(&workload);
+    /// or a container.
+    pub fn labels(&mut self, process: &Process, workload: &Workload) -> Labels {
+        let mut labels = self.resolver.labels(workload);
         labels.extend(process.exe().map(|exe| ("exe".into(), Text::from(exe.to_string_lossy()))));
         labels.push(("pid".into(), process.pid.to_string().into()));
         labels
     }
 
-    fn workload(&mut self, process: &Process, cgroup_id: u64) -> Workload {
+    /// For a process that was in `known`, and whose cgroup v2 ID is still the same. `None` if /proc can no longer say
+    /// where it runs, so that the labels that it had are better than new ones. An empty workload may stand for a failed
+    /// read, so that is always tried again.
+    pub fn refreshed_workload(&self, process: &Process, known: &Workload) -> Option<Workload> {
+        if process.has_ended() {
+            None
+        } else if process.is_kernel_thread || self.has_only_v2 && *known != Workload::default() {
+            Some(known.clone())
+        } else {
+            read_cgroups(process.pid).filter(|_| is_alive(process.pid)).as_deref().map(Workload::from_cgroups)
+        }
+    }
+
+    /// `cgroup_id` is from the sample.
+    pub fn workload(&mut self, process: &Process, cgroup_id: u64) -> Workload {
+        if process.is_kernel_thread {
+            return Workload::default();
+        }
         // /proc shows an exiting process in the root of each v1 hierarchy, which says nothing about its workload.
         let text = read_cgroups(process.pid);
+        // The line of v2 comes last.
+        self.has_only_v2 = text.as_ref().map_or(self.has_only_v2, |text| text.starts_with("0::"));
         let own = text.as_deref().map(Workload::from_cgroups);
         if let Some(workload) = own.filter(|workload| *workload != Workload::default() || is_alive(process.pid)) {
             let is_known = self.cgroups.get(&cgroup_id).is_some_and(|known| known.as_ref() == Some(&workload));
@@ -111,4 +126,23 @@ fn find_cgroup(id: u64) -> Option<Workload> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Tracker, *};
+
+    #[test]
+    fn a_known_workload_is_read_again_unless_there_is_only_cgroup_v2() {
+        let (process, mut labeler) = (Tracker::default().sampled(std::process::id(), 1, None), Labeler::default());
+        let (process, known) = (process.borrow(), Workload::from_cgroups("0::/system.slice/earlier.service"));
+        let text = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let current = labeler.workload(&process, 0);
+        assert_eq!((&current, labeler.has_only_v2), (&Workload::from_cgroups(&text), text.lines().count() == 1));
+        for (has_only_v2, expected) in [(false, &current), (true, &known)] {
+            labeler.has_only_v2 = has_only_v2;
+            assert_eq!(labeler.refreshed_workload(&process, &known).as_ref(), Some(expected));
+            assert_eq!(labeler.refreshed_workload(&process, &Workload::default()).as_ref(), Some(&current));
+        }
+    }
 }

@@ -9,6 +9,7 @@ use crate::{
     clock::Time,
     process::{Process, Shared},
     profile::Labels,
+    workload::Workload,
 };
 
 /// Milestones are the powers of two from the first on, and the multiples of the stride.
@@ -32,6 +33,7 @@ pub struct ProcTable {
 /// A process's labels, and what they were worked out from.
 pub struct ProcessLabels {
     pub labels: Rc<Labels>,
+    pub workload: Workload,
     pub is_excluded: bool,
     pub comm: [u8; 16],
     pub cgroup_id: u64,

@@ -52,8 +52,13 @@ impl SampleLabeler {
             (it.comm, it.cgroup_id, it.had_exe) == (comm, cgroup_id, had_exe) && !can_be_improved
         });
         let is_new_round = known.as_mut().is_some_and(|known| std::mem::replace(&mut known.round, round) != round);
-        if known.is_none() || is_new_round && Labeler::can_refresh(&process) {
-            let mut labels = self.labeler.labels(&process, cgroup_id);
+        let new_workload = match known {
+            None => Some(self.labeler.workload(&process, cgroup_id)),
+            Some(known) if is_new_round => self.labeler.refreshed_workload(&process, &known.workload),
+            Some(_) => None,
+        };
+        if let Some(workload) = new_workload {
+            let mut labels = self.labeler.labels(&process, &workload);
             let name = Text::from(String::from_utf8_lossy(comm_bytes(&comm)));
             let program =
                 profile::label(&labels, "service").cloned().or_else(|| process.program_name(comm_bytes(&comm)));
@@ -75,6 +80,7 @@ impl SampleLabeler {
             let unchanged = table.labels.take().map(|old| old.labels).filter(|old| **old == labels);
             table.labels = Some(ProcessLabels {
                 labels: unchanged.unwrap_or_else(|| Rc::new(labels)),
+                workload,
                 is_excluded,
                 comm,
                 cgroup_id,
