@@ -129,15 +129,15 @@ impl SideBandRing {
     pub fn open(cpu: u32, bytes: usize) -> io::Result<Self> {
         // The kernel only counts listeners by MMAP, and only adds the inode for MMAP2.
         let records = MMAP | MMAP2 | COMM | COMM_EXEC | TASK | KSYMBOL;
-        Self::open_for(records, cpu, bytes, |bytes| bytes / 4)
+        Self::with_records(records, cpu, bytes, |bytes| bytes / 4)
     }
 
     /// A ring of one page, which is readable as soon as code has been mapped.
     pub fn open_alert(cpu: u32) -> io::Result<Self> {
-        Self::open_for(MMAP, cpu, 0, |_| 1)
+        Self::with_records(MMAP, cpu, 0, |_| 1)
     }
 
-    fn open_for(records: u64, cpu: u32, bytes: usize, watermark: fn(u32) -> u32) -> io::Result<Self> {
+    fn with_records(records: u64, cpu: u32, bytes: usize, watermark: fn(u32) -> u32) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let bytes = bytes.max(page);
         let attributes = Attributes {
