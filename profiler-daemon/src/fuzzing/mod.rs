@@ -3,7 +3,7 @@
 
 mod process_memory;
 
-use std::{convert::Infallible, fs::File, io, os::unix::fs::FileExt, path::Path, rc::Rc};
+use std::{collections::BTreeSet, convert::Infallible, fs::File, io, os::unix::fs::FileExt, path::Path, rc::Rc};
 
 use bytemuck::Zeroable;
 use profiler_common::{
@@ -155,10 +155,19 @@ fn kallsyms(bytes: &[u8]) {
     let mut files = bytes.splitn(2, |byte| *byte == 0);
     let symbols = KernelSymbols::parse(files.next().unwrap_or_default(), files.next().unwrap_or_default());
     symbols.text();
-    let has_padding = PADDING_PREFIXES.iter().any(|prefix| String::from_utf8_lossy(bytes).contains(prefix));
+    let paddings: BTreeSet<u64> = String::from_utf8_lossy(bytes)
+        .lines()
+        .filter(|line| PADDING_PREFIXES.iter().any(|prefix| line.contains(prefix)))
+        .filter_map(|line| u64::from_str_radix(line.split_ascii_whitespace().next()?, 16).ok())
+        .collect();
+    let functions: BTreeSet<u64> = symbols.iter().filter(|it| !it.is_bpf_program()).map(|it| it.start).collect();
+    let is_in_padding = |address, function| {
+        paddings.range(..=address).next_back().is_some_and(|start| functions.range(start..).next() == Some(&function))
+    };
     for symbol in symbols.iter() {
         for address in [symbol.start.wrapping_sub(1), symbol.start, symbol.start.wrapping_add(4096)] {
-            assert!(symbols.lookup(address).is_none_or(|found| found.start <= address || has_padding));
+            let start = symbols.lookup(address).map_or(address, |found| found.start);
+            assert!(start <= address || is_in_padding(address, start));
         }
     }
 }
