@@ -25,12 +25,16 @@ fn of_main_thread(recording: &Folded, shape: &str) -> Folded {
     all.holding("^ > _start")
 }
 
+fn major_version(node: &str) -> u8 {
+    Scratch::new().sh(&format!("{node} -p 'parseInt(process.versions.node)'")).trim().parse().unwrap()
+}
+
 #[track_caller]
-fn assert_shape(recording: &Folded, shape: &str, calls: &str) {
+fn assert_shape(recording: &Folded, major: u8, shape: &str, calls: &str) {
     let (profile, chain) = (of_main_thread(recording, shape), format!("repeat > {shape} > {calls}"));
-    // Where Maglev has inlined `hot`, part of its time counts as its caller's own.
+    // Where Maglev has inlined `hot`, part of its time counts as its caller's own. It is on from Node.js 24.
     let in_caller = chain.strip_suffix("hot").map_or(0.0, |callers| profile.share(&format!("{callers}$")));
-    profile.assert_share(&chain, SHARE - in_caller.min(0.1));
+    profile.assert_share(&chain, SHARE - if major >= 24 { in_caller.min(0.1) } else { 0.0 });
 }
 
 /// A chain of functions, each at the line of `shapes.js` that ends in a comment.
@@ -42,14 +46,14 @@ fn at_lines(calls: &[(&str, &str)]) -> String {
 }
 
 fn every_kind_of_frame(node: &str) {
-    let scratch = Scratch::new();
+    let (scratch, major) = (Scratch::new(), major_version(node));
     scratch.sh("cc -O2 -shared -fPIC $PROGRAMS/runtimes/addon.c -o addon.node");
     let recording = record(&scratch, &[], node, "names builtins regexp wasm addon deoptimized worker");
     let names = r"\(anonymous shapes.js:\d+\) > ... > Cart > ... > get total > #合计";
-    assert_shape(&recording, "names", &format!("... > {names} > {CHAIN}"));
-    assert_shape(&recording, "builtins", &format!("Builtins_ArrayPrototypeSort > ... > compare > {CHAIN}"));
-    assert_shape(&recording, "wasm", &format!("... > {CHAIN}"));
-    assert_shape(&recording, "addon", &format!("... > call_back > napi_call_function > ... > {CHAIN}"));
+    assert_shape(&recording, major, "names", &format!("... > {names} > {CHAIN}"));
+    assert_shape(&recording, major, "builtins", &format!("Builtins_ArrayPrototypeSort > ... > compare > {CHAIN}"));
+    assert_shape(&recording, major, "wasm", &format!("... > {CHAIN}"));
+    assert_shape(&recording, major, "addon", &format!("... > call_back > napi_call_function > ... > {CHAIN}"));
     of_main_thread(&recording, "regexp").assert_share(r"regexp > ... > RegExp:\(a\|b\)\*c", 0.9);
     let deoptimized = of_main_thread(&recording, "deoptimized").holding("hot");
     deoptimized.assert_share(&format!("deoptimized > waiting > inlined > deoptimize > {CHAIN}"), SHARE);
@@ -132,7 +136,7 @@ fn a_stripped_library_has_the_names_of_its_builtins() {
         &format!("LD_PRELOAD=$(echo $PWD/libnode.so.*) LD_LIBRARY_PATH={}/lib {}", environment.display(), conda(26)),
         "builtins",
     );
-    assert_shape(&recording, "builtins", &format!(r"Builtins_ArrayPrototypeSort_\[j\] > ... > compare > {CHAIN}"));
+    assert_shape(&recording, 26, "builtins", &format!(r"Builtins_ArrayPrototypeSort_\[j\] > ... > compare > {CHAIN}"));
 }
 
 #[cfg(feature = "full")]
