@@ -19,7 +19,11 @@ fn assert_whole_and_named(profile: &Folded, file: &str) {
     let with_frames = profile.filter(|stack| stack.contains(file)).total() as f64 / profile.total() as f64;
     let [rooted, named, with_frames] = [rooted, named, with_frames].map(|share| share * 100.0);
     println!("{} samples: {rooted:.1}% rooted, {named:.1}% named, {with_frames:.1}% with frames", profile.total());
-    assert!(rooted >= 99.0 && named >= 98.0 && with_frames >= 50.0, "{}", profile.holding(r"\[(truncated|unknown)\]"));
+    // These recordings are short, and include the time in which the kernel verifies the walker. For the legacy programs
+    // that is some 0.2 s.
+    let least_rooted = if std::env::var("PROFILERD_BPF").is_ok_and(|it| it == "legacy") { 97.5 } else { 99.0 };
+    let is_good = rooted >= least_rooted && named >= least_rooted - 1.0 && with_frames >= 50.0;
+    assert!(is_good, "{}", profile.holding(r"\[(truncated|unknown)\]"));
 }
 
 const RDOC: &str = "/usr/bin/rdoc --quiet --output doc $(/usr/bin/ruby -e 'print RbConfig::CONFIG[\"rubylibdir\"]')";
