@@ -46,9 +46,13 @@ fn compare(kit: &Kit, args: &Args, workload: &Prepared, rates: &[u32], runs: usi
     let variants: Vec<_> = [(Profiler::None, 0)].into_iter().chain(at_each_rate).collect();
     let recordings = interleave(&variants, runs, |(profiler, rate)| kit.measure(profiler, rate, workload))?;
     let alone = Runs::of(&recordings[0], |(run, _)| run.work_seconds);
-    let names = "Profiler|Hz|Samples|Frames|Rooted %|Named %|BPF µs|CPU s|MiB|With files|Slowdown %|Start ms";
+    let names =
+        "Profiler|Hz|Samples|Frames|Rooted %|Named %|BPF µs|Ratio|CPU s|Ratio|MiB|With files|Slowdown %|Start ms";
     table::head(&format!("{title}: {} s alone", alone.spread(2)), 1, &names.split('|').collect::<Vec<_>>());
     for ((profiler, rate), own) in variants.iter().zip(&recordings).skip(1) {
+        let ours = variants.iter().position(|it| *it == (Profiler::Profilerd, *rate) && it.0 != *profiler);
+        let ours = ours.map_or(&[][..], |index| &recordings[index]);
+        let busy_bpf_micros = |it: &Recording| if it.1.samples > 100.0 { bpf_micros(it) } else { f64::NAN };
         table::row(&[
             profiler.name().into(),
             rate.to_string(),
@@ -56,8 +60,10 @@ fn compare(kit: &Kit, args: &Args, workload: &Prepared, rates: &[u32], runs: usi
             Runs::of(own, frames).plain(1),
             Runs::of(own, |(_, tally)| 100.0 * tally.rooted / tally.user_stacks).plain(1),
             Runs::of(own, |(_, tally)| 100.0 * tally.named_frames / tally.user_frames).plain(0),
-            Runs::of(own, |it| if it.1.samples > 100.0 { bpf_micros(it) } else { f64::NAN }).spread(1),
+            Runs::of(own, busy_bpf_micros).spread(1),
+            table::ratio(ours, own, busy_bpf_micros),
             Runs::of(own, |(run, _)| run.cost.cpu_seconds).spread(2),
+            table::ratio(ours, own, |(run, _)| run.cost.cpu_seconds),
             Runs::of(own, |(run, _)| run.cost.peak.own_mib).plain(0),
             Runs::of(own, |(run, _)| run.cost.peak.all_mib).plain(0),
             Runs::of(own, |(run, _)| 100.0 * (run.work_seconds / alone.median() - 1.0)).spread(1),
@@ -96,7 +102,7 @@ pub fn depths(kit: &Kit, args: &Args) -> Result<()> {
         })?;
         let [ours, bare] = [0, 1].map(|index| Runs::of(&recordings[index], bpf_micros));
         let [our_frames, bare_frames] = [0, 1].map(|index| Runs::of(&recordings[index], frames).plain(1));
-        let ratio = format!("{:.2}", ours.median() / bare.median());
+        let ratio = table::ratio(&recordings[0], &recordings[1], bpf_micros);
         table::row(&[depth.to_string(), our_frames, ours.spread(2), bare_frames, bare.spread(2), ratio]);
     }
     Ok(())
@@ -120,7 +126,7 @@ pub fn legacy(kit: &Kit, args: &Args) -> Result<()> {
         let recordings = interleave(&variants, args.runs, |profiler| kit.measure(profiler, 997, &workload))?;
         let [modern, legacy] = [0, 1].map(|index| Runs::of(&recordings[index], bpf_micros));
         let start = |index: usize| Runs::of(&recordings[index], |(run, _)| 1e3 * run.wait_seconds).plain(0);
-        let (depth, ratio) = (Runs::of(&recordings[0], frames).plain(0), legacy.median() / modern.median());
+        let depth = Runs::of(&recordings[0], frames).plain(0);
         table::row(&[
             name.into(),
             depth,
@@ -128,7 +134,7 @@ pub fn legacy(kit: &Kit, args: &Args) -> Result<()> {
             start(0),
             legacy.spread(2),
             start(1),
-            format!("{ratio:.2}"),
+            table::ratio(&recordings[1], &recordings[0], bpf_micros),
         ]);
     }
     Ok(())

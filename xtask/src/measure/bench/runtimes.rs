@@ -56,7 +56,7 @@ pub fn against_native(kit: &Kit, args: &Args) -> Result<()> {
                 interleave(&[&managed, &native], args.runs, |it| kit.measure(Profiler::Profilerd, 997, it))?;
             let micros = [0, 1].map(|index| Runs::of(&recordings[index], bpf_micros));
             let depth = |index: usize| Runs::of(&recordings[index], frames).plain(0);
-            let ratio = format!("{:.2}", micros[0].median() / micros[1].median());
+            let ratio = table::ratio(&recordings[0], &recordings[1], bpf_micros);
             table::row(&[runtime.name.into(), depth(0), micros[0].spread(2), depth(1), micros[1].spread(2), ratio]);
         }
     }

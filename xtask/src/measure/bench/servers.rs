@@ -160,7 +160,7 @@ pub fn against_their_own(kit: &Kit, args: &Args) -> Result<()> {
             our_seconds.spread(2),
             their_samples,
             their_seconds.spread(2),
-            format!("{:.2}", our_seconds.median() / their_seconds.median()),
+            table::ratio(&ours, &theirs, |run| run.0),
         ]);
     }
     Ok(())
