@@ -15,7 +15,7 @@ use super::{
     tree::Tree,
 };
 use crate::{
-    memory::LimitScale,
+    memory::{LimitScale, heap},
     profile::{Selector, ValueType},
 };
 
@@ -155,6 +155,8 @@ pub fn sum(
             // Going below the limit leaves space for the next spans, so that they do not each cause a compaction.
             losses |= tree.shorten_to(Measure::NameBytes, scale.apply(MAX_NAME_BYTES / 4 * 3)).0;
             tree = tree.compact()?;
+            // The next span is decoded into large blocks of its own, which do not reuse what the dropped names freed.
+            heap::trim();
         }
     }
     losses |= tree.shorten(max_entries).0;

@@ -9,10 +9,11 @@ use super::{
     Failure, api,
     app::{App, State},
     parameters::Parameters,
-    reply::{Draft, WAIT_TIMEOUT, empty_body},
+    reply::{Draft, WAIT_TIMEOUT, body_limit},
 };
 use crate::{
     live::CachePart,
+    memory::headroom::{self, LimitedBuffer},
     profile::Format,
     quantity,
     query::{ProfileQuery, Source},
@@ -37,7 +38,8 @@ pub async fn elf_cache(app: State) -> Result<Response, Failure> {
 async fn cache_part(app: &App, part: CachePart) -> Result<Response, Failure> {
     // With thousands of processes the dump is large, so the requests for it take turns.
     let _turn = timeout(WAIT_TIMEOUT, app.limits.cache_dump.lock()).await.map_err(|_| stalled())?;
-    let empty = empty_body(app.limits.max_body_bytes);
+    let max_bytes = app.limits.max_body_bytes;
+    let empty = LimitedBuffer::new(body_limit(headroom::unused_bytes(max_bytes), max_bytes));
     let body = from_collector(app.sources.live.debug_cache(part, empty), Duration::ZERO).await?;
     app.limits.compute(move |draft| Draft { body, ..draft }.of(Format::Json).write(|_| Ok(()))).await
 }

@@ -107,6 +107,8 @@ impl Draft {
     }
 
     pub fn write(mut self, write: impl FnOnce(&mut LimitedBuffer) -> anyhow::Result<()>) -> Result<Self, Failure> {
+        // The query has used part of the claim by now.
+        self.body.limit_bytes = body_limit(self.claim.bytes(), self.body.limit_bytes);
         let outcome = write(&mut self.body);
         if self.body.has_overflowed {
             headroom::count_dropped_detail("answer");
@@ -118,9 +120,9 @@ impl Draft {
     }
 }
 
-/// The body's limit is below `max_bytes` while memory is short.
-pub fn empty_body(max_bytes: usize) -> LimitedBuffer {
-    LimitedBuffer::new(headroom::unused_bytes(max_bytes).clamp(max_bytes / 4, max_bytes))
+/// It is below `max_bytes` while memory is short.
+pub fn body_limit(available_bytes: usize, max_bytes: usize) -> usize {
+    available_bytes.clamp(max_bytes / 4, max_bytes)
 }
 
 /// A body that counts against [`Limits::body_bytes`] until the client has it.
@@ -167,7 +169,7 @@ impl Limits {
         // The task owns the permit, because the work goes on even when its client has left.
         let done = spawn_blocking(move || {
             let claim = Claim::wait();
-            let draft = work(Draft { headers: HeaderMap::new(), body: empty_body(max_body_bytes), claim });
+            let draft = work(Draft { headers: HeaderMap::new(), body: LimitedBuffer::new(max_body_bytes), claim });
             let answer = draft.map(|draft| (draft.headers, draft.body.bytes));
             crate::memory::heap::trim();
             (answer, turn)
