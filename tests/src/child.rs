@@ -53,7 +53,10 @@ impl Child {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
             status.split("RssAnon:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()
         };
-        self.children().into_iter().chain([self.pid()]).filter_map(heap_kib).sum::<f64>() / 1024.0
+        // Until its exec, a child shares the parent's pages and reports them as its own.
+        let command_line = |pid| fs::read(format!("/proc/{pid}/cmdline")).ok();
+        let children = self.children().into_iter().filter(|child| command_line(*child) != command_line(self.pid()));
+        children.chain([self.pid()]).filter_map(heap_kib).sum::<f64>() / 1024.0
     }
 
     /// The memory of the process's BPF maps, BPF programs and perf rings, as the kernel reports it. The figure for maps
