@@ -1,6 +1,6 @@
 //! The web page in headless Chromium, against a live daemon. The steps are in `profiler-daemon/web/browser/steps.js`.
 
-use profiler_tests::{Cgroup, Daemon, Scratch, browse, try_get, unix_seconds};
+use profiler_tests::{Cgroup, Daemon, Scratch, browse, measure_again_if_pages_moved, try_get, unix_seconds};
 use serde_json::json;
 
 /// A function's name, and a process's, that would run if they became markup.
@@ -79,18 +79,20 @@ fn a_daemon_with_a_token_and_no_history_shows_its_last_round() {
 /// A real kill for memory is tested in a guest. Here a static label stands in for the one that it leaves.
 #[test]
 fn the_mark_of_a_kill_for_memory_leads_to_the_leak() {
-    let scratch = Scratch::new();
-    scratch.sh("gcc -O2 $PROGRAMS/memory/leak.c -o victim");
-    let top = Cgroup::in_each_version().remove(0);
-    let session = top.child("session-1.scope");
-    let config = r#"memory = ["resident"]
-        include = ['{comm="victim"}']"#;
-    let daemon = Daemon::builder(&scratch).config(config).start();
-    let _program = daemon.spawn(&session.script("exec ./victim and stay"));
-    daemon.wait_until("the leak", |daemon| daemon.profile("type=resident").count("leak") > 150 << 20);
-    let time = scratch.sh("date -u -d '3 seconds' +%FT%TZ");
-    daemon.reload(&format!("{config}\nlabels.oom_kill = '{}'", time.trim()));
-    let moment = format!("type=resident&from={0}&to={0}", time.trim());
-    daemon.wait_until("the round of the mark", |daemon| daemon.profile(&moment).total() > 0);
-    browse(&scratch, "findLeak", &json!({"url": daemon.url("/")}));
+    measure_again_if_pages_moved(|| {
+        let scratch = Scratch::new();
+        scratch.sh("gcc -O2 $PROGRAMS/memory/leak.c -o victim");
+        let top = Cgroup::in_each_version().remove(0);
+        let session = top.child("session-1.scope");
+        let config = r#"memory = ["resident"]
+            include = ['{comm="victim"}']"#;
+        let daemon = Daemon::builder(&scratch).config(config).start();
+        let _program = daemon.spawn(&session.script("exec ./victim and stay"));
+        daemon.wait_until("the leak", |daemon| daemon.profile("type=resident").count("leak") > 150 << 20);
+        let time = scratch.sh("date -u -d '3 seconds' +%FT%TZ");
+        daemon.reload(&format!("{config}\nlabels.oom_kill = '{}'", time.trim()));
+        let moment = format!("type=resident&from={0}&to={0}", time.trim());
+        daemon.wait_until("the round of the mark", |daemon| daemon.profile(&moment).total() > 0);
+        browse(&scratch, "findLeak", &json!({"url": daemon.url("/")}));
+    });
 }
