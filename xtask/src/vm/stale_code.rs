@@ -27,7 +27,13 @@ fn took_it_for_an_error(console: &[String]) -> bool {
 /// The handler goes on at the kprobe's copy of the instruction. A kprobe at a function's start has none, since it uses
 /// ftrace and no breakpoint, so that is address 0. Ours is on `finish_task_switch`, which the scheduler calls.
 fn took_it_for_a_kprobe(console: &[String]) -> bool {
-    let report = console.iter().skip_while(|line| !line.ends_with("RIP: 0010:0x0"));
+    // The kprobe's fault handler may have set the instruction pointer back to the probed address.
+    let is_the_jump = |line: &str| {
+        line.ends_with("RIP: 0010:0x0")
+            || line.contains("RIP: 0010:finish_task_switch+0x0/")
+                && console.iter().any(|line| line.contains("#PF: supervisor instruction fetch"))
+    };
+    let report = console.iter().skip_while(|line| !is_the_jump(line)).skip(1);
     let mut frames = report.filter(|line| line.contains("+0x") && !line.contains(" ? "));
     frames.next().is_some_and(|caller| ["  __schedule+", "  schedule_tail+"].iter().any(|name| caller.contains(name)))
 }
@@ -35,6 +41,15 @@ fn took_it_for_a_kprobe(console: &[String]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fault_at_the_kprobe_is_qemus_only_if_it_was_a_jump() {
+        for (access, expected) in [("instruction fetch", true), ("read access", false)] {
+            let fault = format!("#PF: supervisor {access} in kernel mode");
+            let lines = [&fault, "RIP: 0010:finish_task_switch+0x0/0x260", "Call Trace:", " __schedule+0x28a/0x870"];
+            assert_eq!(has_stopped_the_guest(&lines.map(|line| format!("[  163.885609] {line}"))), expected);
+        }
+    }
 
     #[test]
     fn only_a_jump_to_zero_from_the_scheduler_is_qemus() {
