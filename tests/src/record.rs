@@ -33,14 +33,27 @@ impl Scratch {
     /// Runs `profilerd record ARGS -- bash SCRIPT` at about 1 kHz. It must succeed.
     #[track_caller]
     pub fn record(&self, args: &[&str], script: &str) -> Recording {
+        self.record_script(args, script, &[])
+    }
+
+    /// Records a script that runs `interpreter`. The command names it, so that its walker is loaded before the script
+    /// starts. Otherwise the share of whole stacks depends on how long the kernel's verifier takes.
+    #[track_caller]
+    pub fn record_interpreter(&self, interpreter: &str, script: &str) -> Recording {
+        self.record_script(&[], script, &[interpreter])
+    }
+
+    #[track_caller]
+    fn record_script(&self, args: &[&str], script: &str, script_args: &[&str]) -> Recording {
         self.write("workload.sh", format!("set -e\n{script}\nLC_ALL=C\ntimes > workload.times\n"));
         let reserved_rate = RATES_HZ.iter().find_map(|rate| rate.try_lock().ok());
         // More tests at once mean enough CPUs for each daemon to have its own.
         let rate_hz = reserved_rate.as_deref().copied().unwrap_or(1009);
         let mut record = self.command(profilerd_path());
         record.env("PROFILERD_FREQUENCY", rate_hz.to_string()).args(["record", "-o", "workload.folded"]).args(args);
+        record.args(["--", "bash", "workload.sh"]).args(script_args);
         let stolen_before = stolen_seconds();
-        let Outcome { status, stdout, stderr } = Outcome::of(record.args(["--", "bash", "workload.sh"]));
+        let Outcome { status, stdout, stderr } = Outcome::of(&mut record);
         let stolen_seconds = stolen_seconds() - stolen_before;
         drop(reserved_rate);
         assert!(status.success(), "recording `{script}` ended with {status}\n{stdout}{stderr}");

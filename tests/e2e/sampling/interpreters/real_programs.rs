@@ -19,18 +19,14 @@ fn assert_whole_and_named(profile: &Folded, file: &str) {
     let with_frames = profile.filter(|stack| stack.contains(file)).total() as f64 / profile.total() as f64;
     let [rooted, named, with_frames] = [rooted, named, with_frames].map(|share| share * 100.0);
     println!("{} samples: {rooted:.1}% rooted, {named:.1}% named, {with_frames:.1}% with frames", profile.total());
-    // These recordings are short, and include the time in which the kernel verifies the walker. For the legacy programs
-    // that is some 0.2 s.
-    let least_rooted = if std::env::var("PROFILERD_BPF").is_ok_and(|it| it == "legacy") { 97.5 } else { 99.0 };
-    let is_good = rooted >= least_rooted && named >= least_rooted - 1.0 && with_frames >= 50.0;
-    assert!(is_good, "{}", profile.holding(r"\[(truncated|unknown)\]"));
+    assert!(rooted >= 99.0 && named >= 98.0 && with_frames >= 50.0, "{}", profile.holding(r"\[(truncated|unknown)\]"));
 }
 
 const RDOC: &str = "/usr/bin/rdoc --quiet --output doc $(/usr/bin/ruby -e 'print RbConfig::CONFIG[\"rubylibdir\"]')";
 
 #[test]
 fn rdoc() {
-    assert_whole_and_named(&Scratch::new().record(&[], &format!("{RDOC}/net")), ".rb)");
+    assert_whole_and_named(&Scratch::new().record_interpreter("ruby", &format!("{RDOC}/net")), ".rb)");
 }
 
 /// rbspy stops the program for each sample, and knows no classes.
@@ -88,7 +84,8 @@ fn dokuwiki_under_fpm() {
             export SCRIPT_FILENAME=$PWD/wiki/doku.php REQUEST_METHOD=GET QUERY_STRING='id=wiki:syntax&purge=true'
             for _ in $(seq 150); do cgi-fcgi -bind -connect socket | grep -c 'Formatting Syntax'; done"#
         );
-        assert_whole_and_named(&scratch.record(&[], &script).filter(|stack| stack.starts_with("php-fpm")), ".php)");
+        let profile = scratch.record_interpreter("php", &script);
+        assert_whole_and_named(&profile.filter(|stack| stack.starts_with("php-fpm")), ".php)");
     }
 }
 
@@ -96,7 +93,7 @@ fn dokuwiki_under_fpm() {
 fn pod2man() {
     let script =
         "cat /usr/share/perl/5.*[0-9]/pod/perl[a-o]*.pod | /usr/bin/pod2man --errors=none --name=all >/dev/null";
-    assert_whole_and_named(&Scratch::new().record(&[], script).of("pod2man"), ".pm)");
+    assert_whole_and_named(&Scratch::new().record_interpreter("perl", script).of("pod2man"), ".pm)");
 }
 
 #[test]
@@ -111,7 +108,7 @@ fn the_elixir_compiler() {
       end
     end"##;
     scratch.write("shop.ex", source);
-    let profile = scratch.record(&[], "/usr/bin/elixirc shop.ex").of("beam.smp");
+    let profile = scratch.record_interpreter("elixir", "/usr/bin/elixirc shop.ex").of("beam.smp");
     assert_whole_and_named(&profile, ".erl)");
     assert!(profile.count(r"Module\..*/\d \(lib/module.*\.ex\)") > 0, "{profile}");
 }
@@ -135,5 +132,5 @@ fn nginx_with_lua() {
         "/usr/sbin/nginx -p $PWD -c nginx.conf -e stderr & trap 'kill $!; wait' EXIT
         until curl -sf http://127.0.0.1:{port}/; do sleep 0.05; done; wrk -t 1 -c 8 -d 15 http://127.0.0.1:{port}/"
     );
-    assert_whole_and_named(&scratch.record(&[], &script).of("nginx"), ".lua)");
+    assert_whole_and_named(&scratch.record_interpreter("luajit", &script).of("nginx"), ".lua)");
 }
