@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use profiler_tests::{Cgroup, Daemon, Folded, dumped_stacks, wait_until};
+use profiler_tests::{Cgroup, Daemon, Folded, dumped_stacks, measure_again_if_pages_moved, wait_until};
 
 use crate::guest;
 
@@ -10,6 +10,10 @@ const MIB: u64 = 1 << 20;
 
 #[test]
 fn the_leak_of_a_process_that_is_killed_for_memory_is_in_the_history() {
+    measure_again_if_pages_moved(assert_killed_leak_is_in_the_history);
+}
+
+fn assert_killed_leak_is_in_the_history() {
     let scratch = guest();
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
     let limited = Cgroup::new("/sys/fs/cgroup/victim.service".into());

@@ -11,6 +11,7 @@ const ATTEMPTS: u32 = 3;
 /// A shorter pause is within every test's tolerance.
 const DISTURBING_SECONDS: f64 = 0.05;
 const DISTURBING_PAGES: f64 = 1000.0;
+const PAGES_IN_HUGE_PAGE: f64 = 512.0;
 
 /// How long the hypervisor has kept this machine's CPUs from running, summed over them.
 pub(crate) fn stolen_seconds() -> f64 {
@@ -25,11 +26,13 @@ pub fn measure_again_if_paused(test: impl Fn()) {
     measure_again_if_disturbed(stolen_seconds, DISTURBING_SECONDS, "s of steal time", test);
 }
 
-/// The same for a test of resident memory. A page that the kernel moves by compaction loses its sample.
+/// The same for a test of resident memory. A page loses its sample when the kernel moves it, by compaction or into a
+/// huge page.
 pub fn measure_again_if_pages_moved(test: impl Fn()) {
     let moved_pages = || {
         let counters = fs::read_to_string("/proc/vmstat").unwrap();
-        counters.lines().find_map(|line| line.strip_prefix("pgmigrate_success ")?.parse().ok()).unwrap_or(0.0)
+        let counter = |name| counters.lines().find_map(|line| line.strip_prefix(name)?.parse().ok()).unwrap_or(0.0);
+        counter("pgmigrate_success ") + counter("thp_collapse_alloc ") * PAGES_IN_HUGE_PAGE
     };
     measure_again_if_disturbed(moved_pages, DISTURBING_PAGES, "pages moved", test);
 }
