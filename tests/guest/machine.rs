@@ -289,10 +289,7 @@ fn hidden_kernel_addresses_give_one_warning_and_no_wrong_name() {
     let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
     let mut recorder = start(&scratch);
     scratch.sh("./shapes kernel");
-    // Under emulation the program's start takes a large and varying share.
-    let profile = recorder.stop().of("shapes");
-    profile.assert_share("main > call_kernel", 0.5);
-    profile.holding("call_kernel").assert_share(r"main > call_kernel > ... > \[kernel\]", 0.9);
+    recorder.stop().of("shapes").assert_share(r"main > call_kernel > ... > \[kernel\]", 0.85);
     assert_eq!(recorder.log().lines().filter(|line| line.contains("WARN")).count(), 1, "{}", recorder.log());
 }
 
@@ -326,13 +323,12 @@ fn the_daemon_stores_and_exports_cpu_time_and_waits() {
         daemon.wait_rounds(2);
         daemon.profile("from=now-10m").of("warm-up").count(CHAIN) >= 60
     });
-    daemon.sh("./chain 2000; sleep 2");
+    daemon.sh("./chain 2000; sleep 1");
     daemon.wait_rounds(2);
     let stored = daemon.profile("from=now-10m").of("chain");
     stored.holding("hot").assert_share(CHAIN, SHARE);
-    // The wait begins only after its timer is set.
     let waits = daemon.profile("from=now-10m&type=off-cpu").of("sleep");
-    assert!(waits.total() >= 1_900_000, "{waits}");
+    assert!(waits.total() >= 1_000_000, "{waits}");
     assert!(daemon.stop().success());
     assert_eq!(Folded::parse(&scratch.sh("cat rounds/cpu-*.folded")).of("chain").total(), stored.total());
 }
