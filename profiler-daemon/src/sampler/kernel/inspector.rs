@@ -1,6 +1,11 @@
 //! Reads the kernel's memory through eBPF, to learn what BTF does not tell and to check what a BTF file does.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use aya::{
@@ -17,6 +22,8 @@ use crate::sampler::host::{self, explain};
 const OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/inspector.o");
 /// The largest is 64 KiB, or twice that with KASAN.
 const MAX_KERNEL_STACK_BYTES: u64 = 256 << 10;
+/// How long a tracepoint may stay silent after it is attached.
+const TRACEPOINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// It must stay on the thread that loaded it.
 pub struct Inspector(Ebpf);
@@ -46,13 +53,27 @@ impl Inspector {
             let program = self.program("find_registers")?;
             program.load()?;
             program.attach("sys_enter")?;
-            // Reading the findings is itself the system call that sets them.
-            let offset = self.findings()?.registers.wrapping_sub(stack);
+            let offset = self.wait_for_registers()?.wrapping_sub(stack);
             self.program("find_registers")?.unload()?;
             ensure!((1..MAX_KERNEL_STACK_BYTES).contains(&offset), "they are not on the kernel stack");
             Ok(offset as u32)
         };
         measure().map_err(|error| explain("find where the kernel saves a thread's registers", error))
+    }
+
+    /// Reading the findings is itself a system call that sets them. The first may not: arm64 patches a tracepoint
+    /// into the kernel's code without waiting for every CPU to see it.
+    fn wait_for_registers(&self) -> Result<u64> {
+        let start = Instant::now();
+        loop {
+            let is_last_try = start.elapsed() >= TRACEPOINT_TIMEOUT;
+            let registers = self.findings()?.registers;
+            if registers != 0 {
+                return Ok(registers);
+            }
+            ensure!(!is_last_try, "the tracepoint sys_enter does not fire");
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Fails unless the offsets in `btf` lead to what /proc says of this thread.
