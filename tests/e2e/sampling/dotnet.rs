@@ -232,8 +232,12 @@ fn the_compiler_has_the_names_of_its_perf_map() {
         let stacks = recording.filter(|stack| !stack.starts_with("bash;") && !profiler_tests::is_kernel_only(stack));
         stacks.assert_share("_start|__libc_start_main.*|start_thread", 0.99);
         let listed = sdk.scratch.sh(r"strings jit-*.dump | sed -nE 's/.* \[[^] ]+\] ([^ ]*)::([^(]*)\(.*/\1.\2_[j]/p'");
+        // The jitdump lacks precompiled P/Invoke methods, so their names come from reflection.
+        let imports = "$PROGRAMS/runtimes/dotnet/build.sh $ROOT imports Imports.cs && $ROOT/dotnet imports.dll";
+        let imports = sdk.scratch.sh(&sdk.script(&format!("{imports} | sed 's/$/_[j]/'")));
+        assert!(imports.contains("System.ModuleHandle.ResolveType_[j]\n"), "{imports}");
         let listed: std::collections::HashSet<_> =
-            listed.lines().chain(["[stub]_[j]", "JIT_WriteBarrier_[j]"]).collect();
+            listed.lines().chain(imports.lines()).chain(["[stub]_[j]", "JIT_WriteBarrier_[j]"]).collect();
         let frames = || stacks.stacks.iter().flat_map(|(stack, _)| stack.split(';'));
         let named: Vec<_> = frames().filter(|frame| frame.ends_with("_[j]")).collect();
         assert!(named.len() > 1000 && frames().filter(|frame| *frame == "[unknown]").count() * 50 < named.len());
